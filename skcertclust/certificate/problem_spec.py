@@ -1,5 +1,6 @@
 """The specification of a problem: all of its parameters except the data."""
 
+from dataclasses import dataclass, field
 from typing import Any, Self
 
 from ..problems.base import OriginalProblem
@@ -7,7 +8,13 @@ from ..problems.kmeans.size_limits import SizeLimits
 from .proof import FrozenRecord
 
 
+@dataclass(frozen=True, eq=False, repr=False)
 class ProblemSpec(FrozenRecord):
+    """The number of columns of the data, and their names. Each is None if it is not known."""
+
+    n_features: int | None = field(default=None, kw_only=True)
+    feature_names: tuple[str, ...] | None = field(default=None, kw_only=True)
+
     def build_problem(self, X: Any, sample_weight: Any) -> OriginalProblem:
         """Build the problem that this specification defines for ``X`` and ``sample_weight``."""
         raise NotImplementedError

@@ -35,7 +35,7 @@ from .kmeans import (
 from .kmeans.spec import MAX_UNIQUE_GAP, KMeansSpec, SizeLimitedKMeansSpec, StoredPresolve
 from .proof import FrozenRecord, TrivialBoundProof
 
-VERSION = 2
+VERSION = 3
 
 
 class RecordType(NamedTuple):
@@ -54,7 +54,8 @@ CERTIFICATE_KEYS = (
     "best_objective:improved_objective"
 )
 
-_KMEANS_KEYS = "n_clusters centers presolve center_columns"
+_SPEC_KEYS = "n_features feature_names"
+_KMEANS_KEYS = f"{_SPEC_KEYS} n_clusters centers presolve center_columns"
 _DECOMPOSITION_KEYS = "parts:subproblem_labels proofs"
 _LAGRANGIAN_KEYS = "prices:duals axes ceiling:pricing_upper_bound"
 _SDP_KEYS = "pair_weights:pair_duals cuts cut_weights:cut_duals cap:clip_threshold pair_unit"
@@ -65,11 +66,13 @@ RECORD_TYPES = {
     "kmeans-presolve": define_record(
         StoredPresolve, "points:point_of_sample shift point_exponent weight_exponent checksum"
     ),
-    "kmeans-chunked": define_record(ChunkedKMeansSpec, "n_samples n_clusters centers"),
+    "kmeans-chunked": define_record(
+        ChunkedKMeansSpec, f"{_SPEC_KEYS} n_samples n_clusters centers"
+    ),
     "correlation": define_record(
         CorrelationSpec,
-        "affinity gamma n_neighbors absent threshold must_link cannot_link cannot_link_pairs "
-        "merges_duplicates resolution",
+        f"{_SPEC_KEYS} affinity gamma n_neighbors absent threshold must_link cannot_link "
+        "cannot_link_pairs merges_duplicates resolution rounds_integers",
     ),
     "inspection": define_record(TrivialBoundProof),
     "branch": define_record(
@@ -124,22 +127,31 @@ RECORD_TYPES = {
     ),
 }
 
-# The keys that version 2 added, with the values that give version 1's meaning.
-_VERSION_1_DEFAULTS: dict[str, dict[str, Any]] = {
-    "certificate": dict.fromkeys(("proven", "modularity_bounds", "best_labels", "best_objective")),
-    "correlation": {"merges_duplicates": False, "resolution": None},
-    "kmeans": {"presolve": None, "center_columns": None},
-    "kmeans-sdp": {"pair_unit": None},
-    "correlation-sdp": {"pair_unit": None},
-    "kmeans-lattice": {"min_weight": 0.0},
+_NO_COLUMNS = dict.fromkeys(_SPEC_KEYS.split())
+
+# The keys that each version added to each kind, with the values that give the earlier meaning.
+_ADDED_KEYS: dict[int, dict[str, dict[str, Any]]] = {
+    2: {
+        "certificate": dict.fromkeys(
+            ("proven", "modularity_bounds", "best_labels", "best_objective")
+        ),
+        "correlation": {"merges_duplicates": False, "resolution": None},
+        "kmeans": {"presolve": None, "center_columns": None},
+        "kmeans-sdp": {"pair_unit": None},
+        "correlation-sdp": {"pair_unit": None},
+        "kmeans-lattice": {"min_weight": 0.0},
+    },
+    3: dict.fromkeys(("kmeans", "kmeans-limited", "kmeans-chunked"), _NO_COLUMNS)
+    | {"correlation": _NO_COLUMNS | {"rounds_integers": True}},
 }
 
 
-def migrate_version_1(kind: str, values: dict[str, Any]) -> dict[str, Any]:
-    """The values of a version 1 record, by key, as version 2 holds them."""
-    values = values | _VERSION_1_DEFAULTS.get(kind, {})
+def migrate_record(kind: str, values: dict[str, Any], version: int) -> dict[str, Any]:
+    """The values of a record of ``version``, by key, as the current version holds them."""
+    for later_version in range(version + 1, VERSION + 1):
+        values = values | _ADDED_KEYS[later_version].get(kind, {})
     # Version 1 claimed uniqueness for the labels of centers, however far those were from the means.
-    if kind == "certificate" and getattr(values["statement"], "centers", None) is not None:
+    if version == 1 and getattr(values.get("statement"), "centers", None) is not None:
         is_tight = values["lower_bound"] >= (1.0 - MAX_UNIQUE_GAP) * values["objective"]
         values["is_unique"] = values["is_unique"] and is_tight
     return values

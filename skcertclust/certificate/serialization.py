@@ -17,7 +17,7 @@ from .._utils.typing import Array
 from .checker import MAX_DEPTH
 from .field_validation import CertificateError, check_condition
 from .proof import FrozenRecord
-from .schema import VERSION, RecordType, migrate_version_1
+from .schema import VERSION, RecordType, migrate_record
 
 FORMAT = "skcertclust-certificate"
 
@@ -64,7 +64,7 @@ def deserialize_record(members: Mapping[str, Array], schema: Schema) -> Any:
     check_condition(actual == FORMAT, f"its format is {actual!r:.40}, expected {FORMAT!r}")
     version = header["version"]
     check_condition(
-        version in (1, VERSION),
+        type(version) is int and 1 <= version <= VERSION,
         f"it has format version {version!r:.40}, expected 1 to {VERSION}: upgrade skcertclust",
     )
     unread = {name: members[name].ravel() for name in _DTYPES if name in members}
@@ -86,8 +86,7 @@ def deserialize_record(members: Mapping[str, Array], schema: Schema) -> Any:
         check_condition(kind in schema, f"it holds the unknown kind {kind!r:.40}")
         cls, attributes = schema[kind]
         values = {key: build_value(item, depth + 1) for key, item in value.items()}
-        if version == 1:
-            values = migrate_version_1(kind, values)
+        values = migrate_record(kind, values, version)
         mismatched_keys = sorted(values.keys() ^ attributes.keys())
         check_condition(
             not mismatched_keys,

@@ -95,6 +95,7 @@ class CorrelationSpec(ProblemSpec):
     cannot_link_pairs: Array | None
     merges_duplicates: bool = False
     resolution: float | None = None
+    rounds_integers: bool = False
 
     def find_first_occurrences(self, X: Any) -> Array | None:
         """For each row, the index of the first row that equals it. None if no rows merge."""
