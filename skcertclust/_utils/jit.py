@@ -1,29 +1,93 @@
-"""The decorators that compile kernels, which hold all of numba's options."""
+"""The decorators that compile kernels, which hold all of numba's options.
 
+This is the only module that uses numba's private interfaces. tests/utils/test_jit.py checks each.
+"""
+
+import pickle
+import signal
 import threading
 import time
+import zlib
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
 import numba
-from numba.core import event
-from numba.core.caching import FunctionCache
+from numba.core import event, types
+from numba.core.caching import CompileResultCacheImpl, FunctionCache
+from numba.core.registry import CPUDispatcher
+from numba.core.serialize import dumps
 from numpy.typing import NDArray
 
 _FASTMATH_FLAGS = {"reassoc", "contract", "nsz"}
+_SCALAR_TYPES = (types.Number, types.Boolean, types.NoneType)
+
+
+class _ChecksummedFormat(CompileResultCacheImpl):
+    """Adds zlib's checksum to a cache entry, since numba would run corrupt machine code."""
+
+    def reduce(self, cres: Any) -> bytes:
+        return zlib.compress(dumps(super().reduce(cres)), level=0)
+
+    def rebuild(self, target_context: Any, payload: Any) -> Any:
+        if isinstance(payload, bytes):  # else the entry has numba's own format
+            payload = pickle.loads(zlib.decompress(payload))
+        return super().rebuild(target_context, payload)
 
 
 class _OptionalCache(FunctionCache):
-    """numba's disk cache, where an I/O error costs a compilation instead of failing the call."""
+    """numba's disk cache, where an I/O error or a corrupt file only costs a compilation."""
+
+    _impl_class = _ChecksummedFormat
 
     def load_overload(self, sig: Any, target_context: Any) -> Any:
-        with suppress(OSError):
-            return super().load_overload(sig, target_context)
+        with suppress(Exception):  # unpickling a corrupt file can raise any type
+            result = super().load_overload(sig, target_context)
+            # The index can name the data file of another signature.
+            return result if result and result.signature.args == sig else None
 
     def save_overload(self, sig: Any, data: Any) -> None:
-        with suppress(OSError):
+        try:
             super().save_overload(sig, data)
+        except Exception:  # saving reads the index, so replace that with an empty one
+            with suppress(OSError):
+                self.flush()
+                super().save_overload(sig, data)
+
+
+def _call_with_deferred_sigint(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    """Run the SIGINT handler after the call. Python runs it in the main thread only."""
+    handler, pending = signal.getsignal(signal.SIGINT), []
+    if threading.current_thread() is not threading.main_thread() or not callable(handler):
+        return function(*args, **kwargs)
+    try:
+        signal.signal(signal.SIGINT, lambda *arguments: pending.append(arguments))
+        return function(*args, **kwargs)
+    finally:
+        signal.signal(signal.SIGINT, handler)
+        for arguments in pending:
+            handler(*arguments)
+
+
+class _Kernel(CPUDispatcher):
+    """A dispatcher that defers SIGINT wherever native code calls back into Python.
+
+    LLVM does so during compilation, and numba to return arrays. A KeyboardInterrupt in such a
+    callback is lost, becomes another exception, or leaves a null pointer in the result.
+    """
+
+    _returns_scalars = False  # such calls skip the deferral, which takes 4 microseconds
+
+    def compile(self, sig: Any) -> Any:
+        entry_point = _call_with_deferred_sigint(super().compile, sig)
+        results = [overload.signature.return_type for overload in list(self.overloads.values())]
+        self._returns_scalars = all(isinstance(result, _SCALAR_TYPES) for result in results)
+        return entry_point
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if self._returns_scalars:
+            return super().__call__(*args, **kwargs)
+        return _call_with_deferred_sigint(super().__call__, *args, **kwargs)
 
 
 class _CompileTimer(event.Listener):
@@ -57,6 +121,8 @@ def get_compile_seconds() -> float:
 
 def _compile_kernel(function: Callable[..., Any], **options: Any) -> Any:
     dispatcher: Any = numba.njit(function, nogil=True, error_model="numpy", **options)
+    if isinstance(dispatcher, CPUDispatcher):  # else NUMBA_DISABLE_JIT is set
+        dispatcher.__class__ = _Kernel
     with suppress(RuntimeError):  # numba found no writable cache directory
         dispatcher._cache = _OptionalCache(function)  # cache=True has no option for the class
     return dispatcher
