@@ -10,6 +10,7 @@ from functools import cache
 from typing import Any
 
 import numpy as np
+import scipy
 from numba.extending import get_cython_function_address
 
 from .threads import check_not_canceled, map_in_threads
@@ -17,6 +18,13 @@ from .typing import Array
 
 # A Cholesky factorization of this order or more is split into square blocks for the threads.
 _MIN_BLOCKED_ORDER, _BLOCK_ORDER = 1500, 384
+
+
+@cache
+def _get_integer_type() -> Any:
+    """The integer of SciPy's Cython API. It can have 32 bits even if "has ilp64" is set."""
+    blas = scipy.show_config(mode="dicts")["Build Dependencies"]["blas"]
+    return ctypes.c_int64 if blas["cython blas ilp64"] else ctypes.c_int32
 
 
 @cache
@@ -28,7 +36,7 @@ def _load_routine(library: str, name: str, n_arguments: int) -> Callable[..., No
 def _call_routine(library: str, name: str, dtype: Any, *arguments: Any) -> None:
     """Pass everything by reference. A 2-d array is followed by its leading dimension."""
     prefix, real = {"f": ("s", ctypes.c_float), "d": ("d", ctypes.c_double)}[dtype.char]
-    pointers: list[Any] = []
+    integer, pointers = _get_integer_type(), list[Any]()
     for value in arguments:
         if isinstance(value, np.ndarray):
             pointers.append(value.ctypes.data)
@@ -37,19 +45,17 @@ def _call_routine(library: str, name: str, dtype: Any, *arguments: Any) -> None:
                     value.strides[1] == dtype.itemsize or not value[0, 1:].size
                 )
                 stride = max(value.strides[0] // dtype.itemsize, value.shape[1])
-                pointers.append(ctypes.byref(ctypes.c_int(stride)))
+                pointers.append(ctypes.byref(integer(stride)))
         elif isinstance(value, bytes):
             pointers.append(value)
         else:
-            pointers.append(
-                ctypes.byref((real if isinstance(value, float) else ctypes.c_int)(value))
-            )
+            pointers.append(ctypes.byref((real if isinstance(value, float) else integer)(value)))
     _load_routine(library, prefix + name, len(pointers))(*pointers)
 
 
 def _call_lapack(name: str, dtype: Any, *arguments: Any) -> bool:
     """Returns whether the routine succeeded."""
-    info = np.zeros(1, dtype=np.intc)
+    info = np.zeros(1, dtype=_get_integer_type())
     _call_routine("lapack", name, dtype, *arguments, info)
     return not info[0]
 
@@ -103,7 +109,7 @@ def compute_all_eigenpairs(matrix: Array) -> tuple[Array, Array]:
     """Descending eigenvalues (n,) and eigenvectors as rows (n, n). Overwrites ``matrix``."""
     n, dtype = len(matrix), matrix.dtype
     values, work = np.zeros(n, dtype), np.empty(1 + 64 * n + 2 * n**2, dtype)
-    integer_work = np.empty(3 + 5 * n, np.intc)
+    integer_work = np.empty(3 + 5 * n, _get_integer_type())
     workspaces = work, len(work), integer_work, len(integer_work)
     _call_lapack("syevd", dtype, b"V", b"L", n, matrix, values, *workspaces)
     return values[::-1].copy(), matrix[::-1].copy()
@@ -116,7 +122,9 @@ def compute_top_eigenpairs(matrix: Array, count: int) -> tuple[Array, Array] | N
     """
     n, dtype = len(matrix), matrix.dtype
     values, vectors, work = np.empty(n, dtype), np.empty((count, n), dtype), np.empty(70 * n, dtype)
-    n_found, support, integer_work = (np.zeros(size, np.intc) for size in (1, 2 * n, 10 * n))
+    n_found, support, integer_work = (
+        np.zeros(size, _get_integer_type()) for size in (1, 2 * n, 10 * n)
+    )
     has_succeeded = _call_lapack(
         "syevr", dtype, b"V", b"I", b"L", n, matrix, 0.0, 0.0, n - count + 1, n, 0.0,
         n_found, values, vectors, support, work, len(work), integer_work, len(integer_work),
