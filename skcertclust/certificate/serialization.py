@@ -1,13 +1,16 @@
 """The file format: one .npz, with a JSON description and one flat array for each dtype."""
 
+import errno
 import json
 import math
 import os
 import shutil
+import stat
 import uuid
 import zipfile
 from collections import defaultdict
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -101,6 +104,18 @@ def write_archive(members: dict[str, Any], path: str | os.PathLike[str]) -> None
     """Write atomically, through a temporary file in the directory of ``path``."""
     sizes = {name: array.nbytes + 128 for name, array in members.items()}
     _check_size(sizes["description"], sum(sizes.values()))
+    try:
+        _replace_file(members, path)
+    except OSError as error:  # it may name the temporary file, or none
+        raise OSError(error.errno, error.strerror or str(error), os.fspath(path)) from None
+
+
+def _replace_file(members: dict[str, Any], path: str | os.PathLike[str]) -> None:
+    if os.path.isdir(path) or os.path.basename(path) in ("", "."):
+        raise OSError(errno.EISDIR, "path must name a regular file, got a directory")
+    with suppress(FileNotFoundError):
+        if not stat.S_ISREG(os.stat(path).st_mode):
+            raise OSError(errno.EINVAL, "path must name a regular file, got a special file")
     target = Path(path).resolve()
     temporary = target.with_name(f".{uuid.uuid4().hex}.tmp")
     try:

@@ -5,6 +5,7 @@ import io
 import json
 import os
 import pickle
+import stat
 import struct
 import subprocess
 import sys
@@ -149,6 +150,52 @@ def test_save_is_atomic(target, effect, raised, path):
         golden_files.load_golden_file("branch")[0].save(path)
     assert path.read_bytes() == before
     assert os.listdir(path.parent) == [path.name]
+
+
+def list_file_modes(directory):
+    return {entry: entry.lstat().st_mode for entry in directory.rglob("*")}
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows has no FIFOs.")
+@pytest.mark.parametrize(
+    ("name", "error_number"),
+    [
+        ("missing/certificate.npz", errno.ENOENT),
+        ("missing/", errno.EISDIR),
+        ("file/certificate.npz", errno.ENOTDIR),
+        ("directory", errno.EISDIR),
+        ("fifo", errno.EINVAL),
+        ("fifo_link", errno.EINVAL),
+        ("cyclic_link", errno.ELOOP),
+    ],
+)
+def test_save_to_an_invalid_path_names_it_and_replaces_nothing(
+    name, error_number, tmp_path, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
+    Path("file").touch()
+    os.mkdir("directory")
+    os.mkfifo("fifo")
+    os.symlink("fifo", "fifo_link")
+    os.symlink("cyclic_link", "cyclic_link")
+    expected = list_file_modes(tmp_path)
+    with pytest.raises(OSError, match=f": '{name}'$") as caught:
+        golden_files.load_golden_file("spectral")[0].save(name)
+    assert (caught.value.errno, caught.value.filename) == (error_number, name)
+    assert list_file_modes(tmp_path) == expected
+
+
+@pytest.mark.parametrize("file_type", [stat.S_IFCHR, stat.S_IFBLK, stat.S_IFSOCK])
+def test_save_does_not_replace_a_device_or_a_socket(file_type, path):
+    certificate = golden_files.load_golden_file("spectral")[0]
+    path.touch()
+    with (
+        mock.patch("os.stat", return_value=mock.Mock(st_mode=file_type)),
+        pytest.raises(OSError, match="regular file") as caught,
+    ):
+        certificate.save(path)
+    assert caught.value.filename == str(path)
+    assert path.read_bytes() == b""
 
 
 def test_save_refuses_what_load_would(path):
