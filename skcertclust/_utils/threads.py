@@ -12,6 +12,7 @@ from typing import Any
 from joblib import cpu_count
 
 from .blas_limit import get_thread_pools, limit_blas_threads
+from .warning_filters import guard_warning_filters
 
 # Below this many arithmetic operations, starting threads costs more than they save.
 _MIN_PARALLEL_OPERATIONS = 4_000_000
@@ -42,13 +43,14 @@ def get_thread_count() -> int:
 @contextmanager
 def manage_threads(max_threads: float = math.inf) -> Iterator[None]:
     """Limit BLAS to one thread, and provide the threads of `map_in_threads` until exit."""
-    n_threads = int(min(get_thread_count(), max_threads))
-    with limit_blas_threads(), ThreadPoolExecutor(max(n_threads - 1, 1)) as executor:
-        token = _pool.set((executor, n_threads))
-        try:
-            yield
-        finally:
-            _pool.reset(token)
+    with guard_warning_filters():
+        n_threads = int(min(get_thread_count(), max_threads))
+        with limit_blas_threads(), ThreadPoolExecutor(max(n_threads - 1, 1)) as executor:
+            token = _pool.set((executor, n_threads))
+            try:
+                yield
+            finally:
+                _pool.reset(token)
 
 
 def map_in_threads[T, R](function: Callable[[T], R], items: Iterable[T]) -> list[R]:

@@ -12,15 +12,17 @@ class ProgressBar:
     def __init__(self, options: SolverOptions):
         self._budget, self._prefix = options.budget, options.context.description
         is_limited = self._budget.fraction_used is not None
-        self._bar = tqdm(
-            total=1.0 if is_limited else None,
-            disable=not options.verbose,
-            miniters=0,
-            bar_format="{desc} " + "{percentage:3.0f}%|{bar}| " * is_limited + "{elapsed}",
-        )
+        self._bar = None
+        if options.verbose:  # even a disabled tqdm starts a monitor thread that never ends
+            self._bar = tqdm(
+                total=1.0 if is_limited else None,
+                disable=False,
+                miniters=0,
+                bar_format="{desc} " + "{percentage:3.0f}%|{bar}| " * is_limited + "{elapsed}",
+            )
 
     def show_bounds(self, objective: float, lower_bound: float, method: str) -> None:
-        if self._bar.disable:
+        if self._bar is None:
             return
         gap = compute_relative_gap(objective, lower_bound)
         self._bar.set_description_str(
@@ -32,4 +34,5 @@ class ProgressBar:
         self._bar.update(0)
 
     def close(self) -> None:
-        self._bar.close()
+        if self._bar is not None:
+            self._bar.close()

@@ -4,10 +4,10 @@ It is slow, and independent of our own solver.
 """
 
 import time
-import warnings
 
 import numpy as np
 
+from ..._utils.warning_filters import ignore_warning
 from ..cost_model import estimate_work
 from ..progress import Progress, ProgressIterator, count_work, run_to_completion
 from .relaxation import SDPRelaxation
@@ -31,8 +31,7 @@ def solve_with_cvxpy(relaxation: SDPRelaxation, deadline: float) -> ProgressIter
             cvxpy.diag(Z) <= weights / limits[:, 0],
         ]
     objective = cvxpy.sum(cvxpy.multiply(relaxation.objective_matrix / unit, Z))
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Solution may be inaccurate")  # the checker decides
+    with ignore_warning("Solution may be inaccurate"):  # the checker decides
         try:
             cvxpy.Problem(cvxpy.Maximize(objective), constraints).solve(
                 cvxpy.CLARABEL,

@@ -1,6 +1,5 @@
 """The nearest incumbent, from scikit-learn's KMeans, and the dual bounds that take one pass."""
 
-import warnings
 from typing import Any
 
 import numpy as np
@@ -9,6 +8,7 @@ from sklearn.cluster import KMeans
 
 from ...._utils.labels import downcast_integers
 from ...._utils.typing import Array
+from ...._utils.warning_filters import ignore_warning
 from ....certificate.kmeans import closed_form, low_rank_dual
 from ....problems.distances import find_nearest_centers
 from ....problems.kmeans.problem import KMeansProblem
@@ -111,11 +111,8 @@ def find_initial_labels(
     if k * (k + problem.n_points) > _MAX_ELKAN_ENTRIES:
         parameters["algorithm"] = "lloyd"
     lloyd = KMeans(k, random_state=int(rng.integers(2**31)), **parameters)
-    with warnings.catch_warnings():
-        # KMeans can lose a cluster far from the origin. Hartigan's method refills it.
-        warnings.filterwarnings(
-            "ignore", "Number of distinct clusters", module=r"sklearn\.(base|cluster)"
-        )
+    # KMeans can lose a cluster far from the origin. Hartigan's method refills it.
+    with ignore_warning("Number of distinct clusters", module=r"sklearn\.(base|cluster)"):
         lloyd.fit(points, sample_weight=problem.weights)
     work_limit = _BASE_DESCENT_WORK + _DESCENT_FRACTION * estimate_lloyd_work(
         problem, lloyd.n_iter_
