@@ -80,7 +80,8 @@ class _Kernel(CPUDispatcher):
 
     def compile(self, sig: Any) -> Any:
         entry_point = _call_with_deferred_sigint(super().compile, sig)
-        results = [overload.signature.return_type for overload in list(self.overloads.values())]
+        overloads: list[Any] = list(self.overloads.values())
+        results = [overload.signature.return_type for overload in overloads]
         self._returns_scalars = all(isinstance(result, _SCALAR_TYPES) for result in results)
         return entry_point
 
