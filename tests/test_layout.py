@@ -27,6 +27,7 @@ TRUSTED = ("certificate", "problems")
 # All that the checker may take from other packages: arrays, linear algebra and input rules.
 NOT_SOLVERS = (
     "dask",
+    "narwhals",
     "numpy",
     "scipy.linalg",
     "scipy.sparse",

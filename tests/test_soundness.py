@@ -11,6 +11,7 @@ import numpy as np
 import proof_generators
 import pytest
 import soundness_fuzzer
+from hypothesis import strategies as st
 
 from skcertclust import SDPCorrelationClustering, certify_correlation, certify_kmeans
 from skcertclust.certificate import eigenvalue_bounds
@@ -124,12 +125,10 @@ def test_every_method_makes_only_true_claims(problem, method):
 
 
 def test_every_checker_gives_only_true_bounds_for_proofs_that_no_solver_made():
-    kmeans, correlation, modularity, sizes = (
+    strategy = st.one_of(
         soundness_fuzzer.build_strategy(problem, ["checker"]) for problem in soundness_fuzzer.INPUTS
     )
-    coverage = assert_all_pass(
-        soundness_fuzzer.draw_cases(kmeans | correlation | modularity | sizes, 600, seed=0)
-    )
+    coverage = assert_all_pass(soundness_fuzzer.draw_cases(strategy, 750, seed=0))
     assert {
         kind for kind, outcome in coverage if outcome != "rejected"
     } == proof_generators.PROOF_KINDS

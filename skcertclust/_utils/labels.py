@@ -27,6 +27,18 @@ def split_indices_by_label(labels: Array, n_labels: int) -> list[Array]:
     return np.split(order, np.searchsorted(labels[order], np.arange(n_labels)))[1:]
 
 
+def is_missing(column: Array) -> Array:
+    """Which values are None, NaN, NaT or pandas' NA, which compares as neither true nor false."""
+    if column.dtype != object:
+        return column != column
+    self_comparisons = ((value == value) if value is not None else False for value in column)
+    return np.fromiter(
+        (is_equal is not True and is_equal is not np.True_ for is_equal in self_comparisons),
+        bool,
+        len(column),
+    )
+
+
 def downcast_integers(index: Array) -> Array:
     """Integers in the smallest type that holds them, for storing."""
     return index.astype(np.min_scalar_type(-int(np.abs(index).max(initial=0)) - 1))

@@ -2,6 +2,8 @@
 
 import math
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from operator import methodcaller
@@ -12,10 +14,12 @@ import numpy as np
 from .._utils.threads import manage_threads
 from .._utils.typing import Array
 from ..problems.base import OriginalProblem
+from ..problems.lazy_arrays import DataChangedError
 from . import schema, serialization, text_repr
 from .checker import Checker
 from .claims import (
     COST_TOLERANCE,
+    check_bound_below_cost,
     check_claims,
     compute_modularity_bounds,
     compute_proven_mask,
@@ -35,6 +39,25 @@ DEFAULT_MAX_WORK = 3600.0
 _MAX_SUMMARY_ROWS = 100
 
 _HISTORY_DTYPE = np.dtype([("work", "f8"), ("lower_bound", "f8"), ("objective", "f8")])
+
+
+_OTHER_DATA = (
+    "the values of X or sample_weight, or the order of their rows or columns, differ from the "
+    "certified data, unless the certificate was altered ({})"
+)
+
+
+@contextmanager
+def _explain_failure(template: str) -> Iterator[None]:
+    try:
+        yield
+    except (CertificateError, ValueError) as error:
+        cause = error if isinstance(error, DataChangedError) else template.format(error)
+        raise CertificateError(
+            f"The certificate does not hold for this data: {str(cause).removesuffix('.')}. "
+            "Pass the rows and weights that the estimator saw; in a Pipeline, those are the "
+            "transformed data."
+        ) from error
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -110,6 +133,7 @@ class Certificate(FrozenRecord):
         improved_labels, improved_objective = improvement or (None, None)
         checker = Checker()
         bound, result = check_root_proof(proof, original, checker)
+        check_bound_below_cost(bound, improvement[1] if improvement else objective, original)
         lower_bound = min(bound, objective)
         if (gap := compute_relative_gap(objective, lower_bound)) <= gap_tol:
             stop_reason = "gap_tol"
@@ -190,7 +214,7 @@ class Certificate(FrozenRecord):
         ----------
         X : array-like or sparse matrix
             The data that the estimator saw: in a Pipeline, the transformed data. For a callable
-            affinity, the similarity matrix.
+            affinity, the similarity matrix. Named columns are matched by name.
         sample_weight : array-like of shape (n_samples,), default=None
             The weights that the estimator saw.
         max_work : float, default=None
@@ -215,14 +239,10 @@ class Certificate(FrozenRecord):
             f"The proof declares {self.check_work:.3g} work units of work, more than "
             f"max_work={limit:g}. Raise max_work to check it.",
         )
-        try:
-            with manage_threads(), np.errstate(all="ignore"):
-                return check_claims(self, self.statement.build_problem(X, sample_weight))
-        except (CertificateError, ValueError) as error:
-            raise CertificateError(
-                f"The certificate does not hold for this data: {error}. Pass the rows and weights "
-                "that the estimator saw; in a Pipeline, those are the transformed data."
-            ) from error
+        with _explain_failure("{}"):
+            X = self.statement.read_data(X, len(self.labels))
+        with _explain_failure(_OTHER_DATA), manage_threads(), np.errstate(all="ignore"):
+            return check_claims(self, self.statement.build_problem(X, sample_weight))
 
     def _drop_proof(self) -> Self:
         """A copy with the same claims, and without what only `verify` reads."""

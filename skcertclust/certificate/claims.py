@@ -35,6 +35,15 @@ def compute_relative_gap(objective: float, lower_bound: float) -> float:
     return (objective - lower_bound) / objective if objective > lower_bound else 0.0
 
 
+def check_bound_below_cost(bound: float, cost: float, original: OriginalProblem) -> None:
+    """A clustering that beats a checked bound shows that the two are about different data."""
+    check_condition(
+        bound <= cost * (1.0 + COST_TOLERANCE) + original.cost_error + math.ulp(0.0),
+        f"the checked bound {bound!r} exceeds the cost {cost!r} of a clustering. Either the data "
+        "changed during the computation, or this is a fault in skcertclust",
+    )
+
+
 def is_unique_optimum(result: RootResult, original: OriginalProblem, labels: Array) -> bool:
     if (
         not isinstance(result, CheckResult)
@@ -88,8 +97,6 @@ def compute_work_limit(certificate: Certificate) -> float:
 def check_claims(certificate: Certificate, original: OriginalProblem) -> float:
     """Check each claim against the problem, and return the bound that holds for it."""
     n_samples = len(original.point_of_sample)
-    expected = len(certificate.labels)
-    check_condition(n_samples == expected, f"X has {n_samples} rows, expected {expected}")
     labels = check_index_array(certificate.labels, (n_samples,), n_samples, "labels")
     objective = original.compute_objective(labels)
     costs = [
@@ -107,6 +114,7 @@ def check_claims(certificate: Certificate, original: OriginalProblem) -> float:
         check_condition(is_close, f"the {name} is {actual!r}, not {claimed!r}")
     checker = Checker(verifying=True, max_work=compute_work_limit(certificate))
     bound, result = check_root_proof(certificate.proof, original, checker)
+    check_bound_below_cost(bound, objective, original)
     tolerance = original.compute_cost_tolerance(objective)
     check_condition(
         certificate.lower_bound <= bound + min(tolerance, 1e-6 * certificate.objective),
@@ -143,7 +151,7 @@ def check_claims(certificate: Certificate, original: OriginalProblem) -> float:
 
 
 def validate_fields(certificate: Certificate) -> None:
-    check_type(certificate.statement, ProblemSpec, "statement")
+    check_type(certificate.statement, ProblemSpec, "statement").validate_columns()
     check_type(certificate.proof, Proof, "proof")
     check_type(certificate.is_unique, bool, "is_unique")
     check_type(certificate.stop_reason, str, "stop_reason")

@@ -33,10 +33,9 @@ def format_text(certificate: Certificate) -> str:
             status += f", best_labels cost {certificate.best_objective:.6g}"
     lower = format_rounded(certificate.lower_bound, 6, ROUND_FLOOR)
     upper = format_rounded(certificate.objective * _ROUNDOFF_FACTOR, 6, ROUND_CEILING)
-    quantity = "best possible"
+    constraints = certificate.statement.describe_constraints()
+    quantity = f"best {constraints or 'possible'}"
     if certificate.modularity_bounds is not None:
         lower, upper = format_modularity_bounds(certificate.modularity_bounds)
-        quantity = "best modularity"
-    if (limits := certificate.size_limits) is not None:
-        quantity = f"best with sizes {limits[0]} to {limits[1]}"
+        quantity = f"best modularity {constraints}".strip()
     return f"Certificate({status}: {lower} <= {quantity} <= {upper}, by {certificate.method})"

@@ -1,4 +1,4 @@
-"""The course of a fit, which both estimators share: Ctrl-C, warm starts and callbacks."""
+"""The fit logic that the estimators share: Ctrl-C, warm starts and callbacks."""
 
 from collections.abc import Callable, Mapping
 from copy import copy
@@ -42,6 +42,9 @@ class BaseCertifiedEstimator(CallbackSupportMixin, BaseEstimator):
     warm_start: bool
     store_proof: bool
 
+    # Attributes that are None until a property computes them.
+    _lazy_attributes: tuple[str, ...] = ()
+
     def _plan_fit(
         self, X: Any, options: SolverOptions, rng: np.random.Generator, **fit_params: Any
     ) -> FitPlan:
@@ -51,16 +54,31 @@ class BaseCertifiedEstimator(CallbackSupportMixin, BaseEstimator):
     def _get_previous_certificate(self) -> Certificate | None:
         return getattr(self, "certificate_", None) if self.warm_start else None
 
-    def _route_callback_metadata(self, sample_weight: Any) -> Mapping[str, Any]:
-        """The metadata for each hook, by its name."""
-        metadata = {} if sample_weight is None else {"sample_weight": sample_weight}
-        if metadata and get_config()["enable_metadata_routing"]:
-            return process_routing(self, "fit", **metadata).callback
+    def _route_callback_metadata(
+        self, params: Mapping[str, Any], fit_params: Mapping[str, Any]
+    ) -> Mapping[str, Any]:
+        """The metadata for each hook, by its name. ``params`` are for the callbacks alone."""
+        metadata = {name: value for name, value in fit_params.items() if value is not None}
+        if (params or metadata) and get_config()["enable_metadata_routing"]:
+            return process_routing(self, "fit", **metadata, **params).callback
+        if params:
+            raise TypeError(
+                f"{type(self).__name__}.fit got the unexpected arguments {sorted(params)}. To pass "
+                "metadata to callbacks, call sklearn.set_config(enable_metadata_routing=True)."
+            )
+        metadata = {name: metadata[name] for name in metadata.keys() & {"sample_weight"}}
         return dict.fromkeys(("on_fit_task_begin", "on_fit_task_end"), metadata)
 
     def _get_fitted_attr_html(self, doc_link: str = "") -> Any:
-        """scikit-learn's table keeps 30 characters of a repr, which would cut out the gap."""
-        attributes = super()._get_fitted_attr_html(doc_link)
+        """Overrides a private method, since scikit-learn has no public hook for its table.
+
+        That table reads every attribute, and keeps 30 characters of a repr, without the gap.
+        """
+        view = copy(self)
+        for name in self._lazy_attributes:
+            if vars(view).get(name) is None:
+                setattr(view, name, DisplayText("computed on first use"))
+        attributes = BaseEstimator._get_fitted_attr_html(view, doc_link)
         if row := attributes.get("certificate_"):
             gap = format_rounded(100.0 * row["value"].gap, 3, ROUND_CEILING)
             row["value"] = DisplayText(f"{'optimal, ' * row['value'].is_optimal}gap {gap}%")
@@ -68,11 +86,17 @@ class BaseCertifiedEstimator(CallbackSupportMixin, BaseEstimator):
 
     @with_callbacks
     def _run_fit(
-        self, constraints: Mapping[str, Constraint], X: Any, y: Any, **fit_params: Any
+        self,
+        constraints: Mapping[str, Constraint],
+        X: Any,
+        y: Any,
+        params: Mapping[str, Any] = {},
+        /,
+        **fit_params: Any,
     ) -> Self:
         options, rng = validate_parameters(type(self).__name__, constraints, vars(self))
         root = self._init_callback_context(max_subtasks=count_tasks(options.budget))
-        metadata = self._route_callback_metadata(fit_params.get("sample_weight"))
+        metadata = self._route_callback_metadata(params, fit_params)
         reporter = CallbackReporter(root, options.budget, metadata, estimator=self, X=X, y=y)
         fitted, context = copy(self), options.context  # a fit that fails changes only the copy
         with manage_threads():

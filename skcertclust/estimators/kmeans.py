@@ -10,9 +10,9 @@ from sklearn.utils.validation import check_is_fitted
 
 from .._utils.typing import Array, Matrix
 from ..certificate.kmeans.spec import KMeansSpec
-from ..problems.chunked.samples import check_dask_array, is_dask_collection
 from ..problems.distances import compute_assignment_cost
 from ..problems.kmeans.original import OriginalKMeansProblem
+from ..problems.lazy_arrays import is_dask_collection
 from ..problems.sample_validation import check_samples, check_weights
 from ..solvers.kmeans.methods import check_kmeans_method
 from ..solvers.kmeans.sample_assignment import assign_within_limits
@@ -22,7 +22,7 @@ from ..solvers.result import SolveResult
 from . import kmeans_dask, kmeans_predict
 from .base import BaseCertifiedEstimator, FitPlan
 from .kmeans_centers import compute_final_centers
-from .kmeans_init import InitialSearch
+from .kmeans_init import InitialSearch, get_fitted_names
 from .kmeans_input import build_kmeans_problem, check_sample_count, warn_if_too_few_points
 from .param_validation import KMEANS_CONSTRAINTS
 from .warm_start import check_previous_proof, has_same_data
@@ -107,7 +107,8 @@ class CertifiedKMeans(
     warm_start : bool, default=False
         On the same data, `fit` keeps the clustering and the proof that it has, and spends the new
         budget on improving them. On other data it starts from the previous centers in place of
-        ``init``, and keeps the cluster numbers. With another ``n_clusters`` it starts anew.
+        ``init``, and keeps the cluster numbers. A DataFrame's columns are matched by name. With
+        another ``n_clusters`` it starts anew.
     store_proof : bool, default=True
         With False, ``certificate_`` keeps its numbers and drops the proof, which makes the model
         small. Its ``verify`` and ``save`` then raise an error.
@@ -182,7 +183,7 @@ class CertifiedKMeans(
         self.warm_start = warm_start
         self.store_proof = store_proof
 
-    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None, **params: Any) -> Self:
         """Cluster the samples, and prove how good the clustering is.
 
         Ctrl-C sets the attributes from the best result so far, and raises KeyboardInterrupt.
@@ -195,23 +196,26 @@ class CertifiedKMeans(
             Not used; present for consistency with scikit-learn's API.
         sample_weight : array-like of shape (n_samples,), default=None
             A weight of 2 is the same as a repeated sample, and 0 as a dropped one.
+        **params : dict
+            Metadata for the callbacks that request it, with ``enable_metadata_routing=True``.
 
         Returns
         -------
         self : CertifiedKMeans
             The fitted estimator.
         """
-        return self._run_fit(KMEANS_CONSTRAINTS, X, y, sample_weight=sample_weight)
+        return self._run_fit(KMEANS_CONSTRAINTS, X, y, params, sample_weight=sample_weight)
 
     def _plan_fit(
         self, X: Any, options: SolverOptions, rng: np.random.Generator, **fit_params: Any
     ) -> FitPlan:
         if is_dask_collection(X):
             return kmeans_dask.plan_fit(self, X, fit_params["sample_weight"], options, rng)
+        previous_names = get_fitted_names(self)
         raw_X, X = X, check_samples(X, self)
         k = int(self.n_clusters)
         check_sample_count(X.shape[0], k)
-        search = InitialSearch.from_estimator(self, X.shape[1])
+        search = InitialSearch.from_estimator(self, X, previous_names)
         original = build_kmeans_problem(
             raw_X, X, fit_params["sample_weight"], k, self.size_min, self.size_max
         )
@@ -235,11 +239,14 @@ class CertifiedKMeans(
     def _check_test_data(self, X: Any) -> tuple[Matrix, Array]:
         """Validate X against the centers, which a user may replace. Kernels check no indices."""
         check_is_fitted(self)
-        X = check_dask_array(X) if is_dask_collection(X) else check_samples(X, self, reset=False)
+        if is_dask_collection(X):
+            shape = kmeans_dask.check_array(X).shape
+        else:
+            shape = (X := check_samples(X, self, reset=False)).shape
         centers = np.ascontiguousarray(self.cluster_centers_)
-        if centers.shape[1:] != X.shape[1:] or not len(centers):
+        if centers.shape[1:] != shape[1:] or not len(centers):
             raise ValueError(
-                f"X has {X.shape[1]} features, but cluster_centers_ has shape {centers.shape}."
+                f"X has {shape[1]} features, but cluster_centers_ has shape {centers.shape}."
             )
         return X, centers
 
@@ -275,13 +282,15 @@ class CertifiedKMeans(
         transform = kmeans_dask.transform if is_dask_collection(X) else kmeans_predict.transform
         return transform(*self._check_test_data(X))
 
-    def fit_transform(self, X: Any, y: Any = None, sample_weight: Any = None) -> Array:
+    def fit_transform(
+        self, X: Any, y: Any = None, sample_weight: Any = None, **params: Any
+    ) -> Array:
         """`fit`, then `transform` the same samples."""
-        return self.fit(X, sample_weight=sample_weight).transform(X)
+        return self.fit(X, y, sample_weight, **params).transform(X)
 
-    def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None) -> Array:
+    def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None, **params: Any) -> Array:
         """`fit`, then return ``labels_``."""
-        return self.fit(X, sample_weight=sample_weight).labels_
+        return self.fit(X, y, sample_weight, **params).labels_
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """The negated inertia of the centers on these samples. It always prefers more clusters."""

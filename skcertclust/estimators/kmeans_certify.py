@@ -5,7 +5,8 @@ from typing import Any
 from .._utils.threads import manage_threads
 from ..certificate import Certificate
 from ..certificate.kmeans.spec import KMeansSpec
-from ..problems.chunked.samples import is_dask_collection
+from ..problems.column_names import get_column_names
+from ..problems.lazy_arrays import is_dask_collection
 from ..problems.sample_validation import check_samples
 from ..solvers.kmeans.sample_assignment import assign_within_limits
 from ..solvers.kmeans.solve import solve
@@ -31,6 +32,7 @@ def certify_kmeans(
     n_jobs: int | None = None,
     verbose: int = 0,
     random_state: Any = None,
+    store_proof: bool = True,
 ) -> Certificate:
     """Prove how good a k-means clustering is, wherever it came from.
 
@@ -47,7 +49,7 @@ def certify_kmeans(
     size_min, size_max : int or float, default=None
         As in :class:`CertifiedKMeans`. ``labels`` must satisfy them. With ``centers``, the samples
         are assigned at the least cost that they allow.
-    method, gap_tol, effort, time_limit, n_jobs, verbose, random_state
+    method, gap_tol, effort, time_limit, n_jobs, verbose, random_state, store_proof
         As in :class:`CertifiedKMeans`.
 
     Returns
@@ -62,13 +64,16 @@ def certify_kmeans(
         raise ValueError(f"Give either labels or centers, and not both. Got {actual}.")
     if is_dask_collection(X):
         kmeans_dask.check_no_size_limits(size_min, size_max)
-        return kmeans_dask.certify_clustering(X, labels, centers, sample_weight, options, rng)
+        certificate = kmeans_dask.certify_clustering(
+            X, labels, centers, sample_weight, options, rng, store_proof
+        )
+        return certificate if store_proof else certificate._drop_proof()
     raw_X, X = X, check_samples(X)
     if centers is None:
         labels = encode_labels(labels, X.shape[0], get_sample_index(raw_X))
         k = int(labels.max()) + 1
     else:
-        centers = check_centers(centers, "centers", X.shape[1])
+        centers = check_centers(centers, "centers", X.shape[1], None, get_column_names(raw_X))
         k = len(centers)
         check_sample_count(X.shape[0], k)
     with manage_threads():
@@ -78,6 +83,6 @@ def certify_kmeans(
         else:
             labels, objective = assign_within_limits(original, centers)
         result = solve(original, options, rng, original.to_point_labels(labels))
-        return result.build_certificate(
-            KMeansSpec.from_original_problem(original, centers), labels, objective
-        )
+        spec = KMeansSpec.from_original_problem(original, centers)
+        certificate = result.build_certificate(spec, labels, objective)
+    return certificate if store_proof else certificate._drop_proof()

@@ -1,10 +1,9 @@
 """CertifiedKMeans and certify_kmeans on Dask arrays."""
 
 import math
-from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -13,13 +12,8 @@ from .._utils.typing import Array
 from ..certificate import Certificate
 from ..certificate.chunked.spec import ChunkedKMeansSpec
 from ..problems.chunked.problem import ChunkedKMeansProblem, OriginalChunkedProblem
-from ..problems.chunked.samples import (
-    check_chunk_shape,
-    check_dask_array,
-    is_dask_collection,
-    load_chunk,
-    open_dask_samples,
-)
+from ..problems.chunked.samples import ChunkedSamples, load_chunk
+from ..solvers.chunked.dask_config import count_concurrent_tasks, count_parts
 from ..solvers.chunked.search import run_lloyd_passes, search_coreset
 from ..solvers.chunked.solve import PartsPlan, check_proof_size, solve_chunked
 from ..solvers.method import SolverOptions
@@ -32,10 +26,19 @@ from .kmeans_input import check_centers, check_sample_count, warn_if_too_few_poi
 from .label_encoding import encode_labels
 from .warm_start import check_previous_proof
 
-if TYPE_CHECKING:
+_NO_LABELS = np.empty(0, dtype=np.int8)
+
+
+def check_array(X: Any) -> Any:
+    from ..problems.chunked.dask_samples import check_dask_array  # Dask is optional
+
+    return check_dask_array(X)
+
+
+def _open_samples(X: Any, sample_weight: Any) -> ChunkedSamples:
     from ..problems.chunked.dask_samples import DaskSamples
 
-_NO_LABELS = np.empty(0, dtype=np.int8)
+    return DaskSamples(X, sample_weight)
 
 
 def check_no_size_limits(size_min: Any, size_max: Any) -> None:
@@ -47,13 +50,13 @@ def check_no_size_limits(size_min: Any, size_max: Any) -> None:
 
 
 def _plan_parts(
-    samples: DaskSamples, options: SolverOptions, keeps_proofs: bool, may_move_centers: bool
+    samples: ChunkedSamples, options: SolverOptions, keeps_proofs: bool, may_move_centers: bool
 ) -> PartsPlan:
     has_parts = options.method != "closed-form" and options.budget.effort != 0
-    n_parts = min(samples.count_parts(), samples.n_samples) if has_parts else 0
+    n_parts = count_parts(samples.n_samples, samples.n_features) if has_parts else 0
     if keeps_proofs:
         check_proof_size(samples.n_samples, samples.n_features, n_parts)
-    return PartsPlan(n_parts, samples.count_threads(), keeps_proofs, may_move_centers)
+    return PartsPlan(n_parts, count_concurrent_tasks(), keeps_proofs, may_move_centers)
 
 
 def plan_fit(
@@ -65,10 +68,11 @@ def plan_fit(
 ) -> FitPlan:
     """Find the centers. ``estimator`` is the copy that the fit may change."""
     check_no_size_limits(estimator.size_min, estimator.size_max)
-    samples, k = open_dask_samples(X, sample_weight), int(estimator.n_clusters)
+    samples, k = _open_samples(X, sample_weight), int(estimator.n_clusters)
     check_sample_count(samples.n_samples, k)
     plan = _plan_parts(samples, options, estimator.store_proof, may_move_centers=True)
-    search = InitialSearch.from_estimator(estimator, samples.n_features)
+    vars(estimator).pop("feature_names_in_", None)
+    search = InitialSearch.from_estimator(estimator, X)
     problem, reference = ChunkedKMeansProblem(samples, k), search.centers
     coreset = search_coreset(problem, search.find_labels, options.budget, int(rng.integers(2**31)))
     warn_if_too_few_points(coreset.n_distinct_rows, k, stacklevel=6)
@@ -84,7 +88,7 @@ def plan_fit(
     def build_attributes(result: SolveResult) -> dict[str, Any]:
         objective = problem.sum_clusters(result.state.labels).cost
         final_centers = order_centers(result.state.labels, reference)
-        spec = ChunkedKMeansSpec(problem.n_points, k, final_centers)
+        spec = ChunkedKMeansSpec(problem.n_points, k, final_centers, n_features=samples.n_features)
         # is_unique compares a proof's centers with those of the problem that it was checked on.
         final, checked = OriginalChunkedProblem(problem, final_centers), result.previous_proof
         checked = checked._replace(original=final) if checked else None
@@ -100,7 +104,6 @@ def plan_fit(
             "_n_features_out": k,
         }
 
-    vars(estimator).pop("feature_names_in_", None)
     return FitPlan(
         partial(solve_chunked, original, options, rng, centers, plan, coreset),
         build_attributes,
@@ -114,11 +117,11 @@ def certify_clustering(
     sample_weight: Any,
     options: SolverOptions,
     rng: np.random.Generator,
+    store_proof: bool,
 ) -> Certificate:
-    samples = open_dask_samples(X, sample_weight)
-    plan = _plan_parts(samples, options, keeps_proofs=True, may_move_centers=False)
+    samples = _open_samples(X, sample_weight)
+    plan = _plan_parts(samples, options, store_proof, may_move_centers=False)
     if centers is None:
-        labels = labels.compute() if is_dask_collection(labels) else labels
         labels = downcast_integers(encode_labels(labels, samples.n_samples))
         problem = ChunkedKMeansProblem(samples, int(labels.max()) + 1)
         start, objective = problem.compute_means(labels)
@@ -132,32 +135,38 @@ def certify_clustering(
     coreset = search_coreset(problem, search.find_labels, options.budget, int(rng.integers(2**31)))
     original = OriginalChunkedProblem(problem, centers)
     result = solve_chunked(original, options, rng, start, plan, coreset)
-    spec = ChunkedKMeansSpec(problem.n_points, problem.n_clusters, centers)
+    spec = ChunkedKMeansSpec(
+        problem.n_points, problem.n_clusters, centers, n_features=samples.n_features
+    )
     return result.build_certificate(spec, labels, objective, is_incumbent=True)
 
 
-def _call_on_block(
-    function: Callable[[Array, Array], Array], centers: Array, block: Array
-) -> Array:
-    n_rows, n_features = block.shape[0], centers.shape[1]
-    check_chunk_shape(block, (n_rows, n_features))
-    rows = block if n_rows else np.zeros((1, n_features), block.dtype)
-    return function(load_chunk(rows, None).X, centers)[:n_rows]
+def _predict_block(centers: Array, block: Array) -> Array:
+    if not len(block):
+        return np.empty(0, np.int32)
+    return kmeans_predict.predict(load_chunk(block, None).X, centers)
+
+
+def _transform_block(centers: Array, dtype: type, block: Array) -> Array:
+    if not len(block):
+        return np.empty((0, len(centers)), dtype)
+    return kmeans_predict.transform(load_chunk(block, None).X, centers).astype(dtype, copy=False)
 
 
 def predict(X: Any, centers: Array) -> Any:
     """Lazy, so the graph takes a copy of ``centers``, which the caller may change."""
-    function = partial(_call_on_block, kmeans_predict.predict, centers.copy())
-    return check_dask_array(X).map_blocks(function, drop_axis=1, meta=np.empty(0, np.int32))
+    function = partial(_predict_block, centers.copy())
+    return check_array(X).map_blocks(function, drop_axis=1, meta=np.empty(0, np.int32))
 
 
 def transform(X: Any, centers: Array) -> Any:
-    X = check_dask_array(X)
-    function = partial(_call_on_block, kmeans_predict.transform, centers.copy())
-    meta = np.empty((0, 0), np.float32 if X.dtype == np.float32 else np.float64)
-    return X.map_blocks(function, chunks=(X.chunks[0], (len(centers),)), meta=meta)
+    dtype, X = np.float32 if X.dtype == np.float32 else np.float64, check_array(X)
+    function = partial(_transform_block, centers.copy(), dtype)
+    return X.map_blocks(
+        function, chunks=(X.chunks[0], (len(centers),)), meta=np.empty((0, 0), dtype)
+    )
 
 
 def compute_inertia(X: Any, sample_weight: Any, centers: Array) -> float:
-    problem = ChunkedKMeansProblem(open_dask_samples(X, sample_weight), len(centers))
+    problem = ChunkedKMeansProblem(_open_samples(X, sample_weight), len(centers))
     return problem.sum_clusters(centers).cost

@@ -12,14 +12,22 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_array
 
 from .._utils.typing import Array, Matrix
+from ..problems.column_names import get_column_names, match_columns
 from ..problems.integer_residuals import compute_integer_residuals
 from ..problems.kmeans.original import OriginalKMeansProblem
 from ..problems.kmeans.size_limits import SizeLimits
-from ..problems.sample_validation import check_weights
+from ..problems.sample_validation import check_weights, read_values
 from .alignment import check_same_index
 
 
-def check_centers(centers: Any, name: str, n_features: int, n_clusters: int | None = None) -> Array:
+def check_centers(
+    centers: Any,
+    name: str,
+    n_features: int,
+    n_clusters: int | None = None,
+    feature_names: tuple[str, ...] | None = None,
+) -> Array:
+    centers = read_values(match_columns(centers, feature_names, name), name)
     centers = check_array(centers, accept_sparse=True, dtype=np.float64, input_name=name)
     expected = (n_clusters or centers.shape[0], n_features)
     for axis, description in enumerate(("number of clusters", "number of features of the data")):
@@ -89,6 +97,7 @@ def build_kmeans_problem(
         X,
         weights,
         n_clusters,
+        feature_names=get_column_names(raw_X),
         residuals=compute_integer_residuals(raw_X, X),
         size_limits=size_limits,
     )

@@ -6,7 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from .._utils.labels import is_missing
 from .._utils.typing import Array
+from ..problems.lazy_arrays import load_into_memory
 from .alignment import align_to_samples
 
 
@@ -24,7 +26,7 @@ def _squeeze_column(values: Any) -> Any:
 
 def to_column(values: Any, name: str, length: int | None = None) -> Array:
     """A 1-d array that keeps each value's type. NumPy would turn 1 and "1" both into text."""
-    values = _squeeze_column(values)
+    values = _squeeze_column(load_into_memory(values, name))
     if isinstance(values, np.ma.MaskedArray) and values.ndim == 1:
         values = values.tolist()  # masked entries become None
     if isinstance(values, list | tuple):
@@ -45,18 +47,6 @@ def to_column(values: Any, name: str, length: int | None = None) -> Array:
         )
         raise ValueError(f"{name} must {expected}. Got shape {column.shape}.")
     return column
-
-
-def is_missing(column: Array) -> Array:
-    """Which values are None, NaN, NaT or pandas' NA, which compares as neither true nor false."""
-    if column.dtype != object:
-        return column != column
-    self_comparisons = ((value == value) if value is not None else False for value in column)
-    return np.fromiter(
-        (is_equal is not True and is_equal is not np.True_ for is_equal in self_comparisons),
-        bool,
-        len(column),
-    )
 
 
 def is_missing_id(column: Array) -> Array:

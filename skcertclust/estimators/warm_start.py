@@ -6,6 +6,7 @@ from ..certificate.claims import compute_work_limit
 from ..certificate.correlation.scale_groups import check_root_proof
 from ..certificate.proof import OmittedProof
 from ..problems.base import OriginalProblem
+from ..problems.lazy_arrays import DataChangedError
 from ..solvers.result import CheckedProof
 from .input_checks import warn_caller
 
@@ -29,6 +30,8 @@ def check_previous_proof(previous: Certificate, original: OriginalProblem) -> Ch
     checker = Checker(max_work=compute_work_limit(previous))
     try:
         bound = check_root_proof(previous.proof, original, checker)[0]
+    except DataChangedError:
+        raise
     except CertificateError, ValueError:
         return None
     return CheckedProof(original, previous.proof, bound)

@@ -30,48 +30,45 @@ def _describe_problem(certificate: Certificate) -> str:
     if isinstance(spec, ChunkedKMeansSpec):
         return f"k-means of {spec.n_samples:,} rows, with k = {spec.n_clusters}"
     if isinstance(spec, KMeansSpec):
-        limits = certificate.size_limits
-        sizes = f" and cluster sizes from {limits[0]:,} to {limits[1]:,}" if limits else ""
-        return f"k-means of {rows}, with k = {spec.n_clusters}{sizes}"
+        return f"k-means of {rows}, with k = {spec.n_clusters}"
     assert isinstance(spec, CorrelationSpec)
-    constraints = spec.must_link, spec.cannot_link, spec.cannot_link_pairs
-    description = (
+    return (
         f"correlation clustering of {rows}, with affinity {spec.affinity} and threshold "
         f"{spec.threshold}"
         if spec.resolution is None
         else f"modularity of {rows}, with affinity {spec.affinity} and resolution {spec.resolution}"
     )
-    return description + ", under constraints" * any(
-        constraint is not None for constraint in constraints
-    )
 
 
 def _iter_rows(certificate: Certificate) -> Iterator[tuple[str, str]]:
-    yield "Problem", _describe_problem(certificate)
+    constraints = certificate.statement.describe_constraints()
+    clustering = f"clustering {constraints}".strip()
+    yield "Problem", ", ".join(filter(None, (_describe_problem(certificate), constraints)))
     n_clusters = len(np.unique(certificate.labels)) or vars(certificate.statement)["n_clusters"]
     clusters = f"{n_clusters:,} cluster" + "s" * (n_clusters != 1)
     yield "Found", f"{clusters}, at a cost of {certificate.objective:.6g}"
     if certificate.best_objective < certificate.objective:
         yield "Better", f"The solver's best_labels cost {certificate.best_objective:.6g}."
     lower_bound = format_rounded(certificate.lower_bound, 6, ROUND_FLOOR)
-    yield "Proven", f"No clustering costs less than {lower_bound} (by {certificate.method})."
+    yield "Proven", f"No {clustering} costs less than {lower_bound} (by {certificate.method})."
     if certificate.modularity_bounds is not None:
         modularity, upper_bound = format_modularity_bounds(certificate.modularity_bounds)
-        yield "Modularity", f"{modularity}, and no clustering has more than {upper_bound}."
+        yield "Modularity", f"{modularity}, and no {clustering} has more than {upper_bound}."
     if certificate.is_unique:
-        yield "Unique", "Every other clustering costs more."
+        yield "Unique", f"Every other {clustering} costs more."
     tolerance = 100.0 * certificate.gap_tol
     gap = format_rounded(
         max(100.0 * certificate.gap, min(tolerance, _MIN_GAP_PERCENT)), 3, ROUND_CEILING
     )
     saving = f"could save at most {gap}%" if certificate.gap else "can save nothing"
     if certificate.is_optimal:
-        yield "Verdict", f"Optimal within {tolerance:.3g}%: another clustering {saving}."
+        yield "Verdict", f"Optimal within {tolerance:.3g}%: another {clustering} {saving}."
         return
-    yield "Verdict", f"Not proven optimal: another clustering {saving}."
+    yield "Verdict", f"Not proven optimal: another {clustering} {saving}."
     if certificate.attained > 0.0:
         attained = format_rounded(100.0 * certificate.attained, 4, ROUND_FLOOR)
-        yield "Gain", f"At least {attained}% of the possible gain over not clustering is won."
+        gain = f"possible gain {constraints}".strip()
+        yield "Gain", f"At least {attained}% of the {gain} over not clustering is won."
     reason = certificate.stop_reason
     yield "To narrow the gap", _ADVICE.get(reason, f"The work stopped for this reason: {reason}")
 

@@ -7,7 +7,9 @@ from scipy import sparse
 from sklearn.utils import check_array
 from sklearn.utils.validation import validate_data
 
+from .._utils.labels import is_missing
 from .._utils.typing import Array, Matrix
+from .lazy_arrays import load_into_memory
 
 _SAMPLE_FORMAT: dict[str, Any] = {
     "accept_sparse": "csr",
@@ -30,9 +32,25 @@ def sum_integer_duplicates(S: Any) -> Any:
     return S
 
 
+def convert_missing_values(values: Any, name: str) -> Any:
+    """Refuse a mask, which scikit-learn would drop, and replace pandas' NA by NaN."""
+    if any(map(np.ma.is_masked, values if isinstance(values, list | tuple) else [values])):
+        raise ValueError(
+            f"{name} has masked values, which are missing like NaN. Drop or impute their rows."
+        )
+    if isinstance(values, np.ndarray) and values.dtype == object:
+        return np.where(is_missing(values.ravel()).reshape(values.shape), np.nan, values)
+    return values
+
+
+def read_values(values: Any, name: str) -> Any:
+    """The user's numbers in a form that scikit-learn's validation reads correctly."""
+    return convert_missing_values(load_into_memory(values, name), name)
+
+
 def check_samples(X: Any, estimator: Any = None, **parameters: Any) -> Matrix:
     """``X`` as a C-ordered or CSR float matrix. ``estimator`` records or checks feature names."""
-    X, parameters = sum_integer_duplicates(X), _SAMPLE_FORMAT | parameters
+    X, parameters = sum_integer_duplicates(read_values(X, "X")), _SAMPLE_FORMAT | parameters
     if estimator is None:
         return check_array(X, input_name="X", **parameters)
     return validate_data(estimator, X, **parameters)
@@ -45,7 +63,7 @@ def check_weights(sample_weight: Any, n_samples: int) -> Array:
     if np.isscalar(sample_weight):
         sample_weight = np.full(n_samples, sample_weight)
     weights = check_array(
-        sample_weight,
+        read_values(sample_weight, "sample_weight"),
         ensure_2d=False,
         dtype=np.float64,
         copy=True,

@@ -33,6 +33,18 @@ def _hash_sparse_rows(indptr: Array, indices: Array, bits: Array, keys: Array) -
             keys[i] += _hash_entry(bits[p], indices[p])
 
 
+@jit_strict
+def hash_indexed_rows(X: Array, weights: Array, indices: Array) -> Array:
+    """A uint64 key for each float64 row, which also depends on its weight and its index."""
+    keys = np.empty(len(X), dtype=np.uint64)
+    for i in range(len(X)):
+        key = _hash_entry(np.float64(weights[i]).view(np.uint64), X.shape[1])
+        for j in range(X.shape[1]):
+            key += _hash_entry(np.float64(X[i, j]).view(np.uint64), j)
+        keys[i] = _hash_entry(key, indices[i])
+    return keys
+
+
 def hash_rows(X: Matrix) -> Array:
     """A uint64 key for each row, which depends on its values and not on their dtype or format."""
     keys = np.zeros(X.shape[0], dtype=np.uint64)

@@ -5,10 +5,12 @@ from dataclasses import fields, replace
 from fractions import Fraction
 from functools import cache
 
+import dask
 import golden_files
 import numpy as np
 import proof_generators
 import pytest
+from chunked_inputs import ChangingSource, concatenate_blocks
 from numpy.testing import assert_array_equal
 
 from skcertclust import (
@@ -151,9 +153,26 @@ def test_no_change_to_a_proof_proves_more_than_the_optimum(kind):
             assert_rejected_or_valid(forged, X, weights)
 
 
+@pytest.mark.parametrize("kind", [kind for kind in KINDS if kind.startswith("chunked")])
+def test_no_chunk_dtype_or_changed_pass_proves_more_than_the_optimum(kind):
+    certificate, X, weights = golden_files.load_golden_file(kind)
+    overclaim, spread = make_overclaim(kind), X.mean(axis=0) + 9.0 * (X - X.mean(axis=0))
+    mixed = concatenate_blocks([X[:3].astype(np.int64), X[3:]], float)
+    with dask.config.set(scheduler="synchronous"):
+        assert certificate.verify(mixed, weights) == certificate.lower_bound
+        for index, forged in enumerate(tamper_field(overclaim, "proof")):
+            source = ChangingSource(X, spread, range(1 + index // 2 % 8, 99))
+            with pytest.raises(CertificateError):
+                forged.verify(mixed if index % 2 else source.to_dask((3, 5)), weights)
+        for read in range(1, 10):
+            with pytest.raises(CertificateError):
+                overclaim.verify(ChangingSource(X, spread, [read]).to_dask((3, 5)), weights)
+
+
 @pytest.mark.parametrize(
     "kind",
     [
+        "chunked-parts",
         "kmeans-prices",
         "kmeans-size-branch",
         "correlation-closed-form",
@@ -287,7 +306,7 @@ def test_decomposition_proof_requires_a_decomposable_problem():
 
 def test_claims_must_agree_with_each_other_and_with_the_rows():
     certificate, X, _ = golden_files.load_golden_file("branch")
-    with pytest.raises(CertificateError, match="has 6 rows, expected 7"):
+    with pytest.raises(CertificateError, match="certified 7 rows, got 6"):
         certificate.verify(X[:6, :6])
     with pytest.raises(CertificateError, match=r"labels must be in range\(0, 7\)"):
         replace(certificate, labels=certificate.labels + 7).verify(X)
@@ -336,7 +355,7 @@ def test_other_data_weights_labels_and_claims_are_rejected(kind):
 @pytest.mark.parametrize("kind", KINDS)
 def test_uniqueness_requires_a_closed_form_of_the_same_labels(kind):
     certificate, X, weights = golden_files.load_golden_file(kind)
-    assert certificate.is_unique == kind.endswith("closed-form")
+    assert certificate.is_unique == (kind in ("kmeans-closed-form", "correlation-closed-form"))
     with pytest.raises(CertificateError, match="uniqueness"):
         replace(make_overclaim(kind), lower_bound=0.0, is_unique=True).verify(X, weights)
 

@@ -97,3 +97,15 @@ def test_the_progress_bar_of_a_path_shows_k(capfd):
     output = capfd.readouterr().err
     assert "k=2: gap" in output
     assert "k=5: gap" in output
+
+
+@pytest.mark.parametrize("estimator", [KMEANS, SDPCorrelationClustering(effort=0.01)])
+def test_a_callback_receives_the_metadata_that_it_requests(estimator):
+    truth = np.arange(80) % 6
+    with config_context(enable_metadata_routing=True):
+        monitor = ScoringMonitor(scoring_val="neg_mean_absolute_error")
+        model = clone(estimator).set_callbacks(monitor).fit(X, X_val=X[:9], y_val=truth[:9])
+    expected = -mean_absolute_error(truth[:9], model.predict(X[:9]))
+    assert monitor.get_logs().val_scores[-1]["neg_mean_absolute_error"] == expected
+    with pytest.raises(TypeError, match=r"\['X_val'\].*enable_metadata_routing"):
+        clone(estimator).fit(X, X_val=X)

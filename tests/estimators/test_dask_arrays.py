@@ -13,6 +13,7 @@ import exact_oracle
 import numpy as np
 import pandas as pd
 import pytest
+from chunked_inputs import set_part_count
 from dask.distributed import Client, LocalCluster
 from scipy import sparse
 from sklearn.datasets import make_blobs
@@ -46,12 +47,6 @@ GOLDEN_DATA = {
     "chunked-lattice": _UNIFORM,
     "chunked-parts": _UNIFORM,
 }
-
-
-def set_part_count(X, n_parts):
-    """Dask's chunk size sets the size of a part."""
-    n_bytes = 32 * len(X) * (X.shape[1] + 6)
-    return dask.config.set({"array.chunk-size": -(-n_bytes // n_parts)})
 
 
 def fit_parts(X, n_parts=4, n_clusters=3, sample_weight=None, chunks=700, **parameters):

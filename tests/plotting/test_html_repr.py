@@ -6,7 +6,7 @@ from xml.etree import ElementTree
 import golden_files
 import pytest
 
-from skcertclust import Certificate, certify_kmeans
+from skcertclust import Certificate, certify_correlation, certify_kmeans
 
 ROWS = [[0.0], [1.0], [10.0], [11.0]]
 
@@ -45,14 +45,14 @@ def test_html_repr_gives_advice_for_an_open_gap(reason, advice):
 @pytest.mark.parametrize("kind", golden_files.GOLDEN_CASES)
 def test_html_repr_rounds_the_bound_down(kind):
     certificate = golden_files.load_golden_file(kind)[0]
-    shown = float(parse_table(certificate)["Proven"].split()[5])
+    shown = float(parse_table(certificate)["Proven"].split("less than")[1].split()[0])
     assert certificate.lower_bound * (1.0 - 1e-5) <= shown <= certificate.lower_bound
 
 
 def test_html_repr_mentions_constraints():
     assert parse_table(golden_files.load_golden_file("correlation-exhaustion")[0])[
         "Problem"
-    ].endswith("constraints")
+    ].endswith("under must_link and cannot_link")
     assert parse_table(golden_files.load_golden_file("correlation-sdp")[0])["Problem"].endswith(
         "threshold 0.45"
     )
@@ -71,3 +71,16 @@ def test_html_repr_escapes_text_from_a_file(kind, name, tmp_path):
     assert "<script" not in loaded._repr_html_()
     assert markup in parse_table(loaded)["Problem"]
     assert markup in parse_table(loaded)["To narrow the gap"]
+
+
+@pytest.mark.parametrize("labels", [[0, 0, 1, 1], [0, 1, 0, 1]])
+def test_every_claim_names_the_constraints(labels):
+    votes = [[0, 5, -1, -1], [5, 0, -1, 2], [-1, -1, 0, 5], [-1, 2, 5, 0]]
+    for certificate, phrase in (
+        (certify_kmeans(ROWS, labels, size_max=2), "with sizes 1 to 2"),
+        (certify_correlation(votes, labels, cannot_link=[0, 1, 1, 0]), "under cannot_link"),
+    ):
+        cells = parse_table(certificate)
+        claims = cells.keys() - {"Found", "Better", "To narrow the gap"}
+        assert len(claims) > 2
+        assert all(phrase in text for text in (repr(certificate), *map(cells.get, claims)))

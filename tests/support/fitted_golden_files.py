@@ -16,6 +16,7 @@ from unittest import mock
 import dask
 import dask.array as da
 import numpy as np
+from chunked_inputs import set_part_count
 from scipy import sparse
 
 from skcertclust import CertifiedKMeans, SDPCorrelationClustering, certify_kmeans
@@ -109,8 +110,7 @@ def define_correlation(X, **parameters):
 
 def define_chunked(case, n_parts):
     def build_certificate(X, weights):
-        part_bytes = -(-32 * len(X) * (X.shape[1] + 6) // n_parts)
-        with dask.config.set({"array.chunk-size": part_bytes, "scheduler": "synchronous"}):
+        with set_part_count(X, n_parts), dask.config.set(scheduler="synchronous"):
             return case.build_certificate(da.from_array(X, chunks=(len(X) // 7, -1)), weights)
 
     return case._replace(build_certificate=build_certificate)

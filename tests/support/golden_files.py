@@ -28,6 +28,10 @@ from skcertclust import (
 )
 from skcertclust.certificate import schema
 from skcertclust.certificate.checker import Checker
+from skcertclust.certificate.chunked.closed_form import ChunkedClosedFormProof
+from skcertclust.certificate.chunked.grid_aggregation import ChunkedGridProof
+from skcertclust.certificate.chunked.parts import PartsProof
+from skcertclust.certificate.chunked.spec import ChunkedKMeansSpec
 from skcertclust.certificate.composite import ConnectedComponentsProof, DecompositionProof
 from skcertclust.certificate.correlation.spec import CorrelationSpec
 from skcertclust.certificate.kmeans.enumeration import KMeansEnumerationProof
@@ -42,6 +46,9 @@ ROWS = np.array([[0, 0], [1, 0.3], [0.2, 2], [3, 3], [3, 3], [4, 2.5], [2.1, 1.1
 BALLS = np.array([[0, 0], [1, 0.3], [0.2, 1], [9, 9], [9, 9], [8, 9.5], [-7, 9], [-7.5, 8]])
 ROWS_WITH_OUTLIER = np.r_[ROWS[:-1], [[40.0, -30.0]]]
 WEIGHTS = np.array([1.0, 2.0, 0.5, 1.0, 1.5, 3.0, 0.7, 1.0])
+
+# The first rows are integers, so that a chunk of them can have an integer dtype.
+MIXED_ROWS, MIXED_BALLS = (np.r_[X[:3].round(), X[3:]] for X in (ROWS, 10.0 * BALLS))
 
 SCORES = np.array(
     [
@@ -72,6 +79,17 @@ def _make_kmeans_case(generate_proof, X=ROWS, k=2):
 def _make_size_limited_case(generate_proof):
     statement = SizeLimitedKMeansSpec(3, None, size_min=2, size_max=3)
     return GoldenCase(statement, ROWS_WITH_OUTLIER, None, generate_proof)
+
+
+def _make_chunked_case(proof, X=MIXED_ROWS, k=2):
+    """Without ``proof``, it is the closed form of the optimal centers."""
+
+    def generate_proof(*_):
+        return proof or ChunkedClosedFormProof(
+            CertifiedKMeans(k).fit(X, None, WEIGHTS).cluster_centers_
+        )
+
+    return GoldenCase(ChunkedKMeansSpec(len(X), k, None), X, WEIGHTS, generate_proof)
 
 
 def _make_precomputed_case(generate_proof, X=SCORES, absent=0.0, links=(None, None, None)):
@@ -123,6 +141,9 @@ GOLDEN_CASES = {
         ROWS_WITH_OUTLIER,
         3,
     ),
+    "chunked-closed-form": _make_chunked_case(None, MIXED_BALLS, 3),
+    "chunked-lattice": _make_chunked_case(ChunkedGridProof(0.125, SpectralProof()), k=2),
+    "chunked-parts": _make_chunked_case(PartsProof((KMeansEnumerationProof(),) * 2)),
     "components": _make_precomputed_case(_make_decomposition_generator(ConnectedComponentsProof)),
     "branch": _make_precomputed_case(
         lambda *given: proof_generators.generate_branch_proof(*given, 1)
@@ -157,7 +178,7 @@ def _list_group_pairs(groups):
 
 def enumerate_costs(statement, X, weights):
     """The exact costs of the problem that a specification defines."""
-    if isinstance(statement, KMeansSpec):
+    if not isinstance(statement, CorrelationSpec):
         return exact_oracle.enumerate_kmeans_costs(
             X, statement.n_clusters, weights, limits=statement.get_size_limits()
         )

@@ -45,8 +45,7 @@ from skcertclust.problems.kmeans.size_limits import SizeLimitedProblem
 
 _KINDS = {cls: kind for kind, (cls, _) in schema.RECORD_TYPES.items() if issubclass(cls, Proof)}
 
-# The proofs for chunked samples cannot be nested in these, and have tests of their own.
-PROOF_KINDS = {kind for kind in _KINDS.values() if not kind.startswith("chunked-")}
+PROOF_KINDS = set(_KINDS.values())
 
 
 def get_kind(proof):

@@ -16,6 +16,8 @@ from fractions import Fraction
 from typing import NamedTuple
 from unittest import mock
 
+import changed_inputs
+import chunked_inputs
 import exact_oracle
 import hypothesis
 import input_generators
@@ -29,6 +31,7 @@ from skcertclust import CertificateError
 from skcertclust._utils.labels import renumber_by_appearance
 from skcertclust.certificate.checker import Checker
 from skcertclust.certificate.correlation.scale_groups import check_root_proof
+from skcertclust.problems.lazy_arrays import DataChangedError
 from skcertclust.solvers.correlation.methods import METHOD_NAMES as CORRELATION_METHODS
 from skcertclust.solvers.kmeans.methods import METHOD_NAMES as KMEANS_METHODS
 
@@ -37,14 +40,16 @@ INPUTS = {
     "correlation": input_generators.CorrelationInput,
     "modularity": input_generators.ModularityInput,
     "sizes": input_generators.SizeLimitedKMeansInput,
+    "chunked": chunked_inputs.ChunkedKMeansInput,
 }
 METHODS = {
     "kmeans": KMEANS_METHODS,
     "correlation": CORRELATION_METHODS,
     "modularity": CORRELATION_METHODS,
     "sizes": KMEANS_METHODS,
+    "chunked": KMEANS_METHODS,
 }
-KMEANS_PROBLEMS = ("kmeans", "sizes")
+KMEANS_PROBLEMS = ("kmeans", "sizes", "chunked")
 
 BUDGETS = {
     "no effort": {"effort": 0},
@@ -90,11 +95,11 @@ def build_strategy(problem, entries=("fit", "certify", "checker", "checker"), me
         traits = st.tuples(
             *parts,
             sampled_from(
-                input_generators.ROW_WEIGHTS
-                if problem == "kmeans"
-                else input_generators.SIZE_LIMITS
+                input_generators.SIZE_LIMITS if problem == "sizes" else input_generators.ROW_WEIGHTS
             ),
-            sampled_from(input_generators.ROW_FORMS),
+            sampled_from(
+                chunked_inputs.CHUNK_FORMS if problem == "chunked" else input_generators.ROW_FORMS
+            ),
         )
     else:
         if problem == "modularity":
@@ -150,15 +155,23 @@ def check_proof(data, optimum, original, proof):
     return "tight" if 0 < optimum.cost * (1 - _SLACK) <= bound else "loose"
 
 
+def find_labels(certificate, X):
+    """A certificate of a Dask array's centers implies the labels of the nearest one."""
+    if len(certificate.labels):
+        return certificate.labels
+    rows, centers = map(exact_oracle.to_rational, (X, certificate.statement.centers))
+    return ((rows[:, None] - centers) ** 2).sum(axis=2).argmin(axis=1)
+
+
 def check_certificate(data, optimum, certificate, cost_error):
     assert Fraction(certificate.lower_bound) <= optimum.cost, "false bound"
-    cost = data.partition_costs.compute_cost(certificate.labels)
+    cost = data.partition_costs.compute_cost(labels := find_labels(certificate, data.X))
     max_cost = Fraction(certificate.objective) * (1 + _SLACK) + Fraction(cost_error)
     assert cost <= max_cost, "the labels cost more than the objective"
     if certificate.objective > 0.0 or not cost_error:
         assert cost - optimum.cost <= (Fraction(certificate.gap) + _SLACK) * cost, "false gap"
     if certificate.is_unique:
-        assert_only_optimum(data.weights, optimum, certificate.labels)
+        assert_only_optimum(data.weights, optimum, labels)
     assert certificate.verify(data.X, data.weights) == certificate.lower_bound
     if data.centers is not None:
         cost = data.compute_center_cost()
@@ -186,17 +199,19 @@ def check_proven_mask(data, certificate):
             assert cost - optimum <= tolerance, f"rows {rows} are falsely proven"
 
 
-def check_perturbed_samples(data, certificate, rng):
-    """Assert that whatever verify confirms for perturbed samples holds for those samples."""
-    X, weights, costs = data.perturb_samples(rng)
+def check_changed_data(certificate, changed, cost_error):
+    """Assert that whatever verify accepts for other data is true of that data."""
     try:
-        bound = certificate.verify(X, weights)
+        bound = certificate.verify(changed.X, changed.weights)
     except CertificateError:
         return "rejected"
-    optimum = costs.find_optimum()
-    assert Fraction(bound) <= optimum.cost, "false bound for perturbed samples"
+    optimum, labels = changed.costs.find_optimum(), find_labels(certificate, changed.X)
+    assert Fraction(bound) <= optimum.cost, "false bound for changed data"
+    max_cost = Fraction(certificate.objective) * (1 + 2 * _MAX_ROUNDING_GAP) + Fraction(cost_error)
+    max_cost += changed.rounding_cost
+    assert changed.costs.compute_cost(labels) <= max_cost, "false objective for changed data"
     if certificate.is_unique:
-        assert_only_optimum(weights, optimum, certificate.labels)
+        assert_only_optimum(changed.weights, optimum, labels)
     return "verified"
 
 
@@ -216,7 +231,7 @@ def forbid_rejected_proofs():
 
 
 def _build_certificate(case, data, original, rng):
-    """None where a forced method does not support sparse data."""
+    """None where a forced method does not support sparse data, or a change of data is caught."""
     options = {"method": case.method, "random_state": case.seed, **BUDGETS[case.budget]}
     try:
         with forbid_rejected_proofs():
@@ -224,6 +239,8 @@ def _build_certificate(case, data, original, rng):
                 return data.fit(**options)
             return data.build_certificate(rng, **options)
     except ValueError as error:
+        if data.form == "changing" and isinstance(error, DataChangedError):
+            return None
         if getattr(original.problem, "is_sparse", False) and "dense data" in str(error):
             return None
         raise
@@ -239,14 +256,15 @@ def run_case(case):
         warnings.filterwarnings("ignore", "No score is above|X is square and symmetric")
         original, coverage = data.build_problem(), []
         if case.entry == "checker":
-            proofs = [proof_generators.make_root_proof(original, rng) for _ in range(3)]
+            generate_proof = getattr(data, "generate_proof", proof_generators.make_root_proof)
+            proofs = [generate_proof(original, rng) for _ in range(3)]
         elif (certificate := _build_certificate(case, data, original, rng)) is not None:
             check_certificate(data, optimum, certificate, original.cost_error)
-            if case.problem in KMEANS_PROBLEMS:
+            for name, changed in changed_inputs.iter_changes(data, rng):
                 coverage.append(
-                    ("perturbed samples", check_perturbed_samples(data, certificate, rng))
+                    (name, check_changed_data(certificate, changed, original.cost_error))
                 )
-            else:
+            if case.problem not in KMEANS_PROBLEMS:
                 check_proven_mask(data, certificate)
                 coverage.append(("proven mask", "any" if certificate.proven.any() else "none"))
             if case.problem == "modularity":
@@ -255,7 +273,7 @@ def run_case(case):
                 coverage.append(("given centers", "unique"))
             proofs = [certificate.proof]
         else:
-            proofs = []
+            proofs, coverage = [], [("input", "refused")]
         for proof in proofs:
             perturbed = proof_generators.perturb_proof(
                 proof, rng, rng.choice([1e-15, 1e-8, 1e-3, 1.0])

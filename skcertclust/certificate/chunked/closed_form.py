@@ -13,7 +13,7 @@ from ...problems.distances import find_nearest_centers
 from ...problems.kmeans.presolve import UNDERFLOW_DISTANCE
 from .. import work_units
 from ..checker import Checker
-from ..field_validation import check_condition, check_float_array, check_limit, check_type
+from ..field_validation import check_float_array, check_limit, check_type
 from ..kmeans.closed_form import MAX_ENTRIES, compute_closed_form_bound, compute_extents
 from ..kmeans.moments import bound_moments, compute_gram_matrix
 from ..proof import CheckResult, Proof
@@ -58,7 +58,8 @@ class ChunkedClosedFormProof(Proof):
         grams, extents, is_complete = problem.samples.reduce_chunks(
             partial(_summarize_chunk, centers, problem.scaling), _combine_summaries
         )
-        check_condition(grams[:, d, d].all(), "a center is nearest to no row")
+        if not grams[:, d, d].all():  # a center is nearest to no row
+            return CheckResult(0.0)
         clusters = [bound_moments(gram, problem.n_points, checker) for gram in grams]
         bound, is_unique = compute_closed_form_bound(
             clusters, origins, extents, problem.n_points, UNDERFLOW_DISTANCE, checker

@@ -5,7 +5,8 @@ from typing import Any
 
 from ..._utils.typing import Array
 from ...problems.chunked.problem import ChunkedKMeansProblem, OriginalChunkedProblem
-from ...problems.chunked.samples import open_samples
+from ...problems.chunked.samples import ChunkedSamples, InMemorySamples
+from ...problems.lazy_arrays import is_dask_collection
 from ..field_validation import check_condition, check_float_array, check_integer
 from ..kmeans.spec import MAX_UNIQUE_GAP
 from ..problem_spec import ProblemSpec
@@ -19,12 +20,20 @@ class ChunkedKMeansSpec(ProblemSpec):
     n_clusters: int
     centers: Array | None
 
+    def read_data(self, X: Any, n_labels: int) -> Any:
+        n_samples = check_integer(self.n_samples, 1, 2**63, "n_samples")
+        is_table = is_dask_collection(X) and hasattr(X, "columns")  # `DaskSamples` refuses it
+        return X if is_table else self._check_shape(X, n_samples)
+
     def build_problem(self, X: Any, sample_weight: Any) -> OriginalChunkedProblem:
-        samples = open_samples(X, sample_weight)
-        check_condition(
-            samples.n_samples == self.n_samples,
-            f"X has {samples.n_samples} rows, expected {self.n_samples}",
-        )
+        if is_dask_collection(X):
+            from ...problems.chunked.dask_samples import DaskSamples
+
+            samples: ChunkedSamples = DaskSamples(X, sample_weight)
+        else:
+            samples = InMemorySamples(X, sample_weight)
+        message = f"certified {self.n_samples:,} rows, got {samples.n_samples:,}"
+        check_condition(samples.n_samples == self.n_samples, message)
         k, centers = check_integer(self.n_clusters, 1, samples.n_samples + 1, "n_clusters"), None
         if self.centers is not None:
             centers = check_float_array(self.centers, (k, samples.n_features), "centers")

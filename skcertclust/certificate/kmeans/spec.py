@@ -43,7 +43,6 @@ class StoredPresolve(FrozenRecord):
     checksum: int
 
     def validate_fields(self, n_samples: int, n_features: int) -> Presolve:
-
         return Presolve(
             check_index_array(self.point_of_sample, (n_samples,), n_samples, "points", start=-1),
             check_float_array(self.shift, (n_features,), "shift"),
@@ -79,9 +78,10 @@ class KMeansSpec(ProblemSpec):
             if 2 * len(used) < centers.shape[1]:
                 centers, columns = centers[:, used], used
         values = original.problem.n_clusters, centers, StoredPresolve(**fields), columns
+        fields = {"n_features": original.X.shape[1], "feature_names": original.feature_names}
         if original.size_limits is None:
-            return KMeansSpec(*values)
-        return SizeLimitedKMeansSpec(*values, **original.size_limits._asdict())
+            return KMeansSpec(*values, **fields)
+        return SizeLimitedKMeansSpec(*values, **fields, **original.size_limits._asdict())
 
     def _validate_centers(self, k: int, n_features: int) -> Array | None:
         if self.center_columns is None:
@@ -115,7 +115,7 @@ class KMeansSpec(ProblemSpec):
         )
 
     def drop_presolve(self) -> Self:
-        return replace(self, presolve=None)
+        return replace(super().drop_presolve(), presolve=None)
 
     def is_partition_cost(self, gap: float) -> bool:
         return self.centers is None or gap <= MAX_UNIQUE_GAP
@@ -127,6 +127,9 @@ class SizeLimitedKMeansSpec(KMeansSpec):
 
     size_min: int = field(kw_only=True)
     size_max: int = field(kw_only=True)
+
+    def describe_constraints(self) -> str:
+        return "with sizes {:,} to {:,}".format(*self.get_size_limits())
 
     def get_size_limits(self) -> SizeLimits:
         size_min = check_integer(self.size_min, 1, 2**53, "size_min")

@@ -3,58 +3,62 @@
 import math
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
+from itertools import pairwise
 from typing import Any
 
 import dask
 import dask.array as da
 import numpy as np
-from dask.delayed import delayed
-from dask.utils import parse_bytes
 
 from ..._utils.threads import manage_threads
 from ..._utils.typing import Array
-from .samples import (
-    Chunk,
-    ChunkedSamples,
-    check_chunk_shape,
-    check_dask_array,
-    compute_part_rows,
-    is_dask_collection,
-    load_chunk,
-)
-
-# A row takes as much memory in the solver as this many more features would.
-_OVERHEAD_FEATURES = 6
+from ..lazy_arrays import is_dask_collection, list_blocks, unwrap_xarray
+from ..sample_validation import convert_missing_values
+from .samples import BlockTask, ChunkedSamples, cast_block, compute_part_rows
 
 
-def _resolve_chunk_sizes(array: da.Array) -> da.Array:
+def _resolve_chunk_sizes(array: Any) -> Any:
     return array.copy().compute_chunk_sizes() if math.isnan(array.size) else array
 
 
-def _call_on_chunk[T](function: Callable[[Chunk], T], *fields: Any) -> T:
+def _check_and_cast_block(block: Any, name: str, block_info: Any = None) -> Array:
+    """Dask trusts the shapes that a graph declares, and kernels check no indices."""
+    expected, actual = block_info[None]["chunk-shape"], np.shape(block)
+    if len(actual) != len(expected) or any(abs(a - b) > 0 for a, b in zip(actual, expected)):
+        raise ValueError(
+            f"{name} has a chunk of shape {actual}, but declares {expected}. Pass the true chunks "
+            f"to map_blocks, or use {name}.compute_chunk_sizes(). If the sizes vary between "
+            "passes, as after a merge, call persist() first."
+        )
+    return cast_block(block, name)
+
+
+def _cast_blocks(array: Any, name: str) -> Any:
+    """A rechunk casts each block to the dtype of the first, whatever the array declares."""
+    return array.map_blocks(_check_and_cast_block, name, meta=np.empty((0,) * array.ndim))
+
+
+def check_dask_array(X: Any) -> Any:
+    """``X`` in float64, with whole rows in each chunk. Their number may still be unknown."""
+    if not hasattr(X := unwrap_xarray(X), "numblocks"):
+        raise TypeError(
+            f"X must be a Dask array, got a lazy {type(X).__name__}. Convert a DataFrame with "
+            "X.to_dask_array(lengths=True), and an xarray Dataset with X.to_dataarray().T.data."
+        )
+    if X.ndim != 2 or not X.shape[1] > 0:
+        raise ValueError(
+            f"X must have shape (n_samples, n_features) with n_features >= 1, got {X.shape}. "
+            "Use X.reshape(-1, 1) for one feature, or X.compute_chunk_sizes() for unknown sizes."
+        )
+    if (X := _cast_blocks(X, "X")).numblocks[1] == 1:
+        return X
+    return X.rechunk({1: -1} if math.isnan(X.shape[0]) else {0: "auto", 1: -1})
+
+
+def _run_task[T](task: BlockTask[T], X: Array, weights: Array | None) -> T:
+    """A part's blocks have a leading axis of length 1."""
     with manage_threads(), np.errstate(all="ignore"):
-        return function(load_chunk(*fields))
-
-
-def _call_with_checksum[T](
-    function: Callable[[Chunk], T], shape: tuple[int, int], raw_X: Any, *fields: Any
-) -> tuple[T, int]:
-    """The checksum is a sum of bit patterns: fast, and independent of the order of the rows."""
-
-    def process_chunk(chunk: Chunk) -> tuple[T, int]:
-        arrays = chunk.X, chunk.weights
-        checksum = sum(int(array.view(f"u{array.itemsize}").sum()) for array in arrays)
-        return function(chunk), checksum
-
-    check_chunk_shape(raw_X, shape)
-    return _call_on_chunk(process_chunk, raw_X, *fields)
-
-
-def _combine_with_checksum[T, R](
-    combine: Callable[[list[T]], R], results: list[tuple[T, int]]
-) -> tuple[R, int]:
-    values, checksums = zip(*results)
-    return combine(list(values)), sum(checksums) % 2**64
+        return task(X.reshape(-1, X.shape[-1]), None if weights is None else weights.ravel())
 
 
 def _partition_rows(
@@ -70,89 +74,55 @@ def _partition_rows(
 class DaskSamples(ChunkedSamples):
     def __init__(self, X: Any, sample_weight: Any):
         self._X = _resolve_chunk_sizes(check_dask_array(X))
-        self.n_samples, self.n_features = self._X.shape
+        edges = pairwise(np.cumsum([0, *self._X.chunks[0]]).tolist())
+        super().__init__([slice(*edge) for edge in edges if edge[0] < edge[1]], self._X.shape[1])
         self._weights = None if sample_weight is None else self._align_weights(sample_weight)
-        self._checksum: int | None = None
 
-    def _align_weights(self, sample_weight: Any) -> da.Array:
-        if np.isscalar(sample_weight):
-            return da.full(self.n_samples, sample_weight, chunks=self._X.chunks[:1])
-        if not is_dask_collection(sample_weight):
-            sample_weight = np.asarray(sample_weight)
-        weights = _resolve_chunk_sizes(da.asarray(sample_weight))
+    def _align_weights(self, weights: Any) -> Any:
+        if np.isscalar(weights):
+            weights = da.full(self.n_samples, weights, chunks=self._X.chunks[:1])
+        if not is_dask_collection(weights):
+            weights = np.asarray(convert_missing_values(weights, "sample_weight"))
+        weights = _resolve_chunk_sizes(da.asarray(unwrap_xarray(weights)))
         if weights.shape != (self.n_samples,):
             raise ValueError(
                 f"sample_weight.shape == {weights.shape}, expected {(self.n_samples,)}!"
             )
-        return weights.rechunk(self._X.chunks[:1])
+        return _cast_blocks(weights, "sample_weight").rechunk(self._X.chunks[:1])
 
-    def count_parts(self) -> int:
-        """Enough parts for each to take about a quarter of Dask's default chunk size."""
-        n_bytes = 4 * 8 * self.n_samples * (self.n_features + _OVERHEAD_FEATURES)
-        return math.ceil(n_bytes / parse_bytes(dask.config.get("array.chunk-size")))
+    def _delay_tasks(self, tasks: Sequence[BlockTask[Any]], transform: Callable[[Any], Any]) -> Any:
+        """One task for each non-empty block of the transformed samples and weights."""
+        X = transform(self._X)
+        weights = [None] * X.numblocks[0]
+        if self._weights is not None:
+            weights = list_blocks(transform(self._weights))
+        blocks = (pair for *pair, size in zip(list_blocks(X), weights, X.chunks[0]) if size)
+        return [dask.delayed(_run_task)(task, *pair) for task, pair in zip(tasks, blocks)]
 
-    def count_threads(self) -> int:
-        """The tasks that the current scheduler runs at once."""
-        client = getattr(dask.base.get_scheduler(), "__self__", None)
-        return max(sum(client.nthreads().values()), 1) if client else dask.system.CPU_COUNT
-
-    def _list_blocks(self, transform: Callable[[da.Array], da.Array]) -> list[tuple[Any, Any]]:
-        """The delayed blocks of the transformed samples and weights."""
-        blocks = transform(self._X).to_delayed().ravel()
-        if self._weights is None:
-            return [(block, None) for block in blocks]
-        return list(zip(blocks, transform(self._weights).to_delayed().ravel()))
-
-    def reduce_chunks[T, R](
-        self,
-        function: Callable[[Chunk], T],
-        combine: Callable[[list[T]], R],
-        labels: Array | None = None,
+    def _run_on_chunks[T, R](
+        self, tasks: Sequence[BlockTask[T]], combine: Callable[[list[T]], R]
     ) -> R:
-        edges = np.cumsum([0, *self._X.chunks[0]]).tolist()
-        results = [
-            delayed(_call_with_checksum)(
-                function,
-                (stop - start, self.n_features),
-                *blocks,
-                start,
-                None if labels is None else labels[start:stop],
-            )
-            for blocks, start, stop in zip(self._list_blocks(lambda array: array), edges, edges[1:])
-            if stop > start
-        ]
-        result, checksum = delayed(_combine_with_checksum)(combine, results).compute()
-        if self._checksum not in (None, checksum):
-            raise ValueError(
-                "The values of X or sample_weight changed between two passes, so no bound would "
-                "hold for them. Seed any random step, call persist(), or write the array to "
-                "storage and read it from there."
-            )
-        self._checksum = checksum
-        return result
+        return dask.delayed(combine)(self._delay_tasks(tasks, lambda array: array)).compute()
 
-    def map_parts[T](self, functions: Sequence[Callable[[Chunk], T]]) -> Iterator[T]:
-        n_parts = len(functions)
+    def _run_on_parts[T](self, tasks: Sequence[BlockTask[T]]) -> Iterator[T]:
+        n_parts = len(tasks)
         n_groups = self.n_samples // n_parts
         groups_per_block = math.ceil(max(self._X.chunks[0]) / n_parts)
 
-        def shuffle_rows(array: da.Array) -> da.Array:
+        def shuffle_rows(array: Any) -> Any:
             array = array[: n_groups * n_parts].rechunk({0: groups_per_block * n_parts})
             group_counts = tuple(size // n_parts for size in array.chunks[0])
-            dealt = array.map_blocks(
+            partitioned_rows = array.map_blocks(
                 _partition_rows,
                 n_parts,
                 groups_per_block,
                 new_axis=0,
                 chunks=((n_parts,), group_counts, *array.chunks[1:]),
-                meta=np.empty((0,) * (array.ndim + 1), array.dtype),
+                meta=np.empty((0,) * (array.ndim + 1)),
             )
-            return dealt.rechunk({0: 1, 1: -1})
+            return partitioned_rows.rechunk({0: 1, 1: -1})
 
-        tasks = [
-            delayed(_call_on_chunk)(function, X[0], None if weights is None else weights[0])
-            for function, (X, weights) in zip(functions, self._list_blocks(shuffle_rows))
-        ]
-        pending = deque(dask.persist(*tasks))  # on a cluster, this returns at once
+        # On a cluster, persist returns at once.
+        pending = deque(dask.persist(*self._delay_tasks(tasks, shuffle_rows)))
         while pending:
             yield pending.popleft().compute()  # and the worker can then release the result

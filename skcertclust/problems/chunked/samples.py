@@ -3,26 +3,32 @@
 A chunk is a range of rows, of any length. A part takes one row from each group of ``n_parts``
 consecutive rows, so it resembles the whole however the rows are sorted. Parts depend only on the
 row indices, and proofs refer to them. The last ``n_samples % n_parts`` rows are in no part.
+
+The first pass records a checksum of each chunk. Every later chunk and part is compared with those
+in the task that uses it, so all results are about the same rows.
 """
 
-import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
+from sklearn.utils import check_array
 
 from ..._utils.chunks import iter_row_chunks
 from ..._utils.typing import Array
 from ..integer_residuals import compute_integer_residuals
-from ..sample_validation import check_samples, check_weights
-
-if TYPE_CHECKING:
-    from .dask_samples import DaskSamples
+from ..lazy_arrays import DataChangedError
+from ..sample_validation import check_weights, convert_missing_values
+from ..unique_rows import hash_indexed_rows
 
 # 2**64 divided by the golden ratio. It is part of the file format.
 _HASH_MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
+
+# Takes the results of `cast_block` for the samples, and for their weights or None.
+type BlockTask[T] = Callable[[Array, Array | None], T]
 
 
 def hash_indices(indices: Array) -> Array:
@@ -44,43 +50,94 @@ class Chunk(NamedTuple):
     labels: Array | None = None
 
 
-def check_chunk_shape(raw_X: Any, expected: tuple[int, int]) -> None:
-    """Dask trusts the shapes that a graph declares, and kernels check no indices."""
-    if np.shape(raw_X) != expected:
+def cast_block(block: Any, name: str) -> Array:
+    """A block of samples, or of weights, as float64. Samples must convert without rounding."""
+    if sparse.issparse(block):
         raise ValueError(
-            f"X has a chunk of shape {np.shape(raw_X)}, but declares {expected}. Pass the true "
-            "chunks to map_blocks, or use X.compute_chunk_sizes()."
+            f"{name} must have dense chunks, got {type(block).__name__}. Convert them with "
+            f"{name}.map_blocks, or pass {name}.compute()."
         )
+    block = convert_missing_values(block, name)
+    limits = {"ensure_2d": False, "ensure_min_samples": 0, "ensure_min_features": 0}
+    values = check_array(block, dtype=np.float64, ensure_all_finite=False, **limits)
+    if values.ndim == 2 and compute_integer_residuals(block, values) is not None:
+        raise ValueError(
+            f"{name} holds values of dtype {block.dtype} that float64 would round. Subtract an "
+            f"offset from large integers, or accept the rounding with {name}.astype(float)."
+        )
+    return values
 
 
-def load_chunk(raw_X: Any, weights: Any, start: int = 0, labels: Array | None = None) -> Chunk:
-    if sparse.issparse(raw_X) or np.ma.is_masked(raw_X):
-        raise ValueError(
-            f"X must have dense chunks without masked values, got {type(raw_X).__name__}. Convert "
-            "them with X.map_blocks, or pass X.compute()."
-        )
-    X = check_samples(raw_X, ensure_all_finite=False)
+def load_chunk(
+    X: Array, weights: Array | None, start: int = 0, labels: Array | None = None
+) -> Chunk:
     if not (is_finite := np.isfinite(X)).all():
         raise ValueError(
             f"X contains NaN or infinity, first in row {start + is_finite.all(axis=1).argmin()}. "
             "Drop or impute such rows."
         )
-    if compute_integer_residuals(raw_X, X) is not None:
-        raise ValueError(
-            f"X holds values of dtype {raw_X.dtype} that float64 would round. Subtract an offset "
-            "from large integers, or accept the rounding with X.astype(float)."
-        )
-    is_zero = weights is not None and not np.any(weights)
-    return Chunk(X, np.zeros(len(X)) if is_zero else check_weights(weights, len(X)), start, labels)
+    if weights is None or weights.any():  # one chunk may have no weight
+        weights = check_weights(weights, len(X))
+    return Chunk(np.ascontiguousarray(X), np.ascontiguousarray(weights), start, labels)
+
+
+def _compute_checksum(chunk: Chunk, rows: Array, expected: int | None) -> int:
+    checksum = int(hash_indexed_rows(chunk.X, chunk.weights, rows).sum())
+    if expected not in (None, checksum):
+        raise DataChangedError.from_name("X or sample_weight")
+    return checksum
+
+
+def _process_chunk[T](
+    function: Callable[[Chunk], T], start: int, labels: Array | None, expected: int | None,
+    X: Array, weights: Array | None,
+) -> tuple[T, int]:  # fmt: skip
+    chunk = load_chunk(X, weights, start, labels)
+    checksum = _compute_checksum(chunk, np.arange(start, start + len(X)), expected)
+    return function(chunk), checksum
+
+
+def _combine_results[T, R](
+    combine: Callable[[list[T]], R], results: list[tuple[T, int]]
+) -> tuple[R, list[int | None]]:
+    return combine([value for value, _ in results]), [checksum for _, checksum in results]
+
+
+def _sum_part_checksums(n_parts: int, n_groups: int, chunk: Chunk) -> Array:
+    """The chunk's term of each part's checksum, of shape (n_parts,)."""
+    rows = np.arange(chunk.start, chunk.start + len(chunk.X))
+    keys, groups = hash_indexed_rows(chunk.X, chunk.weights, rows), rows // n_parts
+    sums = np.zeros(n_parts, dtype=np.uint64)
+    np.add.at(sums, (rows - hash_indices(groups)) % n_parts, keys * (groups < n_groups))
+    return sums
+
+
+def _process_part[T](
+    function: Callable[[Chunk], T], part: int, n_parts: int, expected: int,
+    X: Array, weights: Array | None,
+) -> T:  # fmt: skip
+    chunk = load_chunk(X, weights)
+    _compute_checksum(chunk, compute_part_rows(np.arange(len(X)), part, n_parts), expected)
+    return function(chunk)
 
 
 class ChunkedSamples(ABC):
     """Each function may run in another process, so it and its result must be picklable."""
 
-    n_samples: int
-    n_features: int
+    def __init__(self, chunks: list[slice], n_features: int):
+        self._chunks, self._checksums = chunks, list[int | None]([None] * len(chunks))
+        self.n_samples, self.n_features = chunks[-1].stop if chunks else 0, n_features
 
     @abstractmethod
+    def _run_on_chunks[T, R](
+        self, tasks: Sequence[BlockTask[T]], combine: Callable[[list[T]], R]
+    ) -> R:
+        """Run one task on each chunk, and combine their results."""
+
+    @abstractmethod
+    def _run_on_parts[T](self, tasks: Sequence[BlockTask[T]]) -> Iterator[T]:
+        """Run one task on each part, and yield their results in order."""
+
     def reduce_chunks[T, R](
         self,
         function: Callable[[Chunk], T],
@@ -88,10 +145,30 @@ class ChunkedSamples(ABC):
         labels: Array | None = None,
     ) -> R:
         """``combine([function(chunk) for chunk in chunks])``, with ``labels`` (n_samples,)."""
+        tasks = [
+            partial(
+                _process_chunk,
+                function,
+                rows.start,
+                labels if labels is None else labels[rows],
+                checksum,
+            )
+            for rows, checksum in zip(self._chunks, self._checksums)
+        ]
+        result, self._checksums = self._run_on_chunks(tasks, partial(_combine_results, combine))
+        return result
 
-    @abstractmethod
     def map_parts[T](self, functions: Sequence[Callable[[Chunk], T]]) -> Iterator[T]:
         """Split the rows into one part for each function, and yield the results in order."""
+        n_parts = len(functions)
+        sum_checksums = partial(_sum_part_checksums, n_parts, self.n_samples // n_parts)
+        checksums = self.reduce_chunks(sum_checksums, partial(np.sum, axis=0))
+        yield from self._run_on_parts(
+            [
+                partial(_process_part, function, part, n_parts, int(checksums[part]))
+                for part, function in enumerate(functions)
+            ]
+        )
 
 
 class InMemorySamples(ChunkedSamples):
@@ -101,60 +178,21 @@ class InMemorySamples(ChunkedSamples):
         self._X = X.toarray() if sparse.issparse(X) else np.asanyarray(X)
         if self._X.ndim != 2:
             raise ValueError(f"X must have 2 dimensions, got shape {self._X.shape}")
-        self.n_samples, self.n_features = self._X.shape
+        super().__init__(list(iter_row_chunks(*self._X.shape)), self._X.shape[1])
         self._weights = None
         if sample_weight is not None:
             self._weights = check_weights(sample_weight, self.n_samples)
 
-    def _get_rows(self, rows: slice | Array) -> tuple[Array, Array | None]:
-        return self._X[rows], None if self._weights is None else self._weights[rows]
+    def _run_on_rows[T](self, task: BlockTask[T], rows: slice | Array) -> T:
+        weights = None if self._weights is None else self._weights[rows]
+        return task(cast_block(self._X[rows], "X"), weights)
 
-    def reduce_chunks[T, R](
-        self,
-        function: Callable[[Chunk], T],
-        combine: Callable[[list[T]], R],
-        labels: Array | None = None,
+    def _run_on_chunks[T, R](
+        self, tasks: Sequence[BlockTask[T]], combine: Callable[[list[T]], R]
     ) -> R:
-        chunks = (
-            load_chunk(*self._get_rows(rows), rows.start, None if labels is None else labels[rows])
-            for rows in iter_row_chunks(self.n_samples, self.n_features)
-        )
-        return combine([function(chunk) for chunk in chunks])
+        return combine([self._run_on_rows(*pair) for pair in zip(tasks, self._chunks)])
 
-    def map_parts[T](self, functions: Sequence[Callable[[Chunk], T]]) -> Iterator[T]:
-        groups = np.arange(self.n_samples // len(functions))
-        for part, function in enumerate(functions):
-            rows = compute_part_rows(groups, part, len(functions))
-            yield function(load_chunk(*self._get_rows(rows)))
-
-
-def is_dask_collection(X: Any) -> bool:
-    """Tells without importing Dask, which is optional."""
-    return type(X).__module__.startswith("dask.")
-
-
-def check_dask_array(X: Any) -> Any:
-    """``X`` with whole rows in each chunk. Their number may still be unknown."""
-    if not hasattr(X, "chunks"):
-        raise TypeError(
-            f"X must be a Dask array, got a Dask {type(X).__name__}. Convert a DataFrame with "
-            "X.to_dask_array(lengths=True)."
-        )
-    if X.ndim != 2 or not X.shape[1] > 0:
-        raise ValueError(
-            f"X must have shape (n_samples, n_features) with n_features >= 1, got {X.shape}. "
-            "Use X.reshape(-1, 1) for one feature, or X.compute_chunk_sizes() for unknown sizes."
-        )
-    if X.numblocks[1] == 1:
-        return X
-    return X.rechunk({1: -1} if math.isnan(X.shape[0]) else {0: "auto", 1: -1})
-
-
-def open_dask_samples(X: Any, sample_weight: Any) -> DaskSamples:
-    from .dask_samples import DaskSamples
-
-    return DaskSamples(X, sample_weight)
-
-
-def open_samples(X: Any, sample_weight: Any) -> ChunkedSamples:
-    return (open_dask_samples if is_dask_collection(X) else InMemorySamples)(X, sample_weight)
+    def _run_on_parts[T](self, tasks: Sequence[BlockTask[T]]) -> Iterator[T]:
+        groups = np.arange(self.n_samples // len(tasks))
+        for part, task in enumerate(tasks):
+            yield self._run_on_rows(task, compute_part_rows(groups, part, len(tasks)))

@@ -1,9 +1,11 @@
 """The k-means problem on the user's samples, and the postsolve of its bounds."""
 
 import math
+from functools import cached_property
 
 import numpy as np
 
+from ..._utils.chunks import iter_row_chunks
 from ..._utils.typing import Array, Matrix
 from ..base import OriginalProblem
 from ..distances import (
@@ -23,10 +25,10 @@ from .presolve import Presolve, PresolvedSamples
 from .problem import KMeansProblem, compute_centroids
 from .size_limits import SizeLimitedProblem, SizeLimits
 
-# Data differs from the certified data only by rounding if its relative error is at most
-# _DATA_TOLERANCE, and no cost changes by more than these fractions of itself and the trivial cost.
+# Data differs from the certified data only by rounding if its relative error is at most this,
 _DATA_TOLERANCE = 1e-12
-_MAX_COST_CHANGE, _MAX_TRIVIAL_COST_CHANGE = 1e-6, 1e-20
+# and no cost changes by more than this fraction.
+_MAX_COST_CHANGE = 1e-6
 
 
 def _compute_partition_cost(
@@ -79,11 +81,12 @@ class OriginalKMeansProblem(OriginalProblem):
         n_clusters: int,
         centers: Array | None = None,
         *,
+        feature_names: tuple[str, ...] | None = None,
         residuals: Matrix | None = None,
         presolve: Presolve | None = None,
         size_limits: SizeLimits | None = None,
     ):
-        self.size_limits = size_limits
+        self.size_limits, self.feature_names = size_limits, feature_names
         self.X, self.weights, self.centers = X, weights, centers
         self._samples = to_working_format(X)
         self._residuals = None if residuals is None else match_format(residuals, self._samples)
@@ -203,15 +206,34 @@ class OriginalKMeansProblem(OriginalProblem):
         cost = compute_centroids(self.problem.points, self.problem.weights, one_cluster, 1)[1]
         return self.to_objective(cost)
 
+    @cached_property
+    def _zero_cost_tolerance(self) -> float:
+        """No relative limit suits the cost 0, where each distinct row is a cluster.
+
+        So each entry must be near that of its center or point, relative to its own size, and the
+        limit is relative to the least cost of joining two of those.
+        """
+        if self.problem.n_points > self.problem.n_clusters:
+            return 0.0
+        rows = np.flatnonzero(self.point_of_sample >= 0)
+        X, anchors = self._samples[rows], self.centers
+        if anchors is None:
+            anchors = X[np.unique(self.point_of_sample[rows], return_index=True)[1]]
+        anchors = match_format(anchors, None)
+        differences = subtract_centers(X, anchors, find_nearest_centers(X, anchors)[0])
+        if (abs(differences) > _DATA_TOLERANCE * abs(X)).sum():
+            return 0.0
+        chunks = iter_row_chunks(len(anchors), len(anchors))
+        blocks = (compute_distances(anchors[chunk], anchors) for chunk in chunks)
+        min_distance = min(block.min(initial=np.inf, where=block > 0.0) for block in blocks)
+        return _MAX_COST_CHANGE * float(self.weights[rows].min() * min_distance**2)
+
     def compute_cost_tolerance(self, cost: float) -> float:
         if self._is_certified_data:
             return 0.0
         displacement = _DATA_TOLERANCE * math.sqrt(compute_scaled_cost(self._samples, self.weights))
         change = displacement * (2.0 * math.sqrt(cost) + displacement)
-        limit = _MAX_COST_CHANGE * cost
-        if self.problem.n_points <= self.problem.n_clusters:  # no relative limit suits the cost 0
-            limit += _MAX_TRIVIAL_COST_CHANGE * self.compute_trivial_cost()
-        return min(change, limit)
+        return min(change, _MAX_COST_CHANGE * cost + self._zero_cost_tolerance)
 
     def postsolve_bound(self, bound: float, safety_factor: float = 2.0) -> float:
         # The weights of duplicates were summed, and the optimum has the same relative error.

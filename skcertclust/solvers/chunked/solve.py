@@ -71,11 +71,13 @@ def check_proof_size(n_samples: int, n_features: int, n_parts: int) -> None:
 def _solve_part(
     centers: Array,
     options: SolverOptions,
-    seconds: float | None,
+    seconds: float,
     seed: int,
     original: OriginalKMeansProblem,
 ) -> tuple[Proof, _PartReport]:
-    problem, budget = original.problem, Budget(options.budget.effort, seconds)
+    problem, budget = original.problem, Budget(options.budget.effort)
+    if options.budget.time_limit is not None:
+        budget.time_limit = max(min(seconds, options.budget.remaining_seconds), 0.0)
     labels = find_nearest_centers(problem.points, original.to_presolved_centers(centers))[0]
     rng = np.random.default_rng(seed)
     result = solve(original, replace(options, budget=budget), rng, labels.astype(np.int64))
@@ -90,10 +92,8 @@ def _run_parts(
     plan: PartsPlan,
     reports: list[_PartReport],
 ) -> ProgressIterator:
-    budget, seconds = options.budget, None
-    if budget.time_limit is not None:
-        n_rounds = math.ceil(plan.n_parts / plan.n_workers)
-        seconds = _PART_TIME_FRACTION * budget.remaining_seconds / n_rounds
+    budget, n_rounds = options.budget, math.ceil(plan.n_parts / plan.n_workers)
+    seconds = _PART_TIME_FRACTION * budget.remaining_seconds / n_rounds
     part_options = SolverOptions(options.method, 0.8 * options.gap_tol, budget=budget)
     solvers = [
         partial(_solve_part, state.labels, part_options, seconds, seed)
@@ -105,8 +105,10 @@ def _run_parts(
         if (report := check.last_report) is not None:
             reports.append(report)
             budget.search_work = max(budget.search_work, report.budget.search_work)
-            # A part may overrun its share by a step, which must not cost the last part its turn.
-            yield Progress(min(report.budget.work_done, 0.999 * report.budget.work_limit))
+            # All parts are submitted, so neither limit may end the fit before the last result.
+            if budget.remaining_seconds > 0.0:
+                yield Progress(min(report.budget.work_done, 0.999 * report.budget.work_limit))
+    budget.has_skipped_steps |= budget.remaining_seconds <= 0.0
     best = max(reports, key=lambda report: report.gain, default=None)
     if plan.may_move_centers and best and best.gain > _MIN_PART_GAIN * (plan.n_parts > 1):
         state.update_incumbent(run_lloyd_passes(state.problem, best.centers, budget))
