@@ -7,25 +7,25 @@ from typing import Any
 
 import numpy as np
 from joblib import Parallel, delayed
-from sklearn.metrics import adjusted_rand_score, silhouette_score
+from sklearn.metrics import adjusted_rand_score
 from sklearn.utils import Bunch
 from sklearn.utils.validation import validate_data
 
 from .._utils.threads import manage_threads
 from .._utils.typing import Array
-from ..problems.chunked.samples import is_dask_collection
-from ..problems.correlation.affinity import compute_cross_distances
 from ..problems.kmeans.original import OriginalKMeansProblem
+from ..problems.lazy_arrays import is_dask_collection
 from ..problems.sample_validation import check_samples
 from ..solvers.budget import Budget
 from ..solvers.kmeans.methods import check_kmeans_method
 from ..solvers.kmeans.path import cluster_resample, solve_path
+from ..solvers.kmeans.silhouette import estimate_silhouette
 from ..solvers.method import SolverOptions
 from .kmeans import CertifiedKMeans, build_fitted_attributes
 from .kmeans_input import build_kmeans_problem, check_sample_count, warn_if_too_few_points
 from .param_validation import PATH_CONSTRAINTS, validate_parameters
 
-# The silhouette takes time quadratic in n_samples, so it and the stability use this many.
+# The stability compares the labels of this many samples.
 _EVALUATION_SIZE = 1000
 
 # Resampling ends once this fraction of time_limit has elapsed.
@@ -41,12 +41,6 @@ def _draw_evaluation_indices(original: OriginalKMeansProblem, rng: np.random.Gen
         return np.sort(original.point_of_sample[has_weight])
     weights = original.problem.weights
     return rng.choice(len(weights), _EVALUATION_SIZE, p=weights / weights.sum())
-
-
-def _compute_silhouette(distances: Array, labels: Array) -> float:
-    if not 1 < len(np.unique(labels)) < len(labels):
-        return np.nan
-    return float(silhouette_score(distances, labels, metric="precomputed"))
 
 
 def _compute_stability(labels: Array, resampled: list[Array]) -> float:
@@ -139,9 +133,10 @@ def kmeans_path(
         min_cluster_size
             The number of rows in the smallest cluster, or with ``sample_weight`` its weight.
         silhouette
-            The mean silhouette. With weights or over 1,000 rows, that of a sample of 1,000.
+            The mean silhouette: exact up to 1,000 distinct rows, and estimated beyond. A weight
+            above 1 counts as repeated rows.
         stability
-            The mean adjusted Rand index, on the same sample, between this clustering and those of
+            The mean adjusted Rand index, on up to 1,000 rows, between this clustering and those of
             the resamples. Like the silhouette it carries no proof, and is NaN for one cluster.
         estimator
             The fitted :class:`CertifiedKMeans`, with its ``certificate_``.
@@ -186,9 +181,8 @@ def kmeans_path(
         evaluation_indices = _draw_evaluation_indices(original, sampling_rng)
         seeds = sampling_rng.integers(2**31, size=n_resamples)
         resampled = _cluster_resamples(original, ks, evaluation_indices, seeds, options)
-        points = original.problem.points[evaluation_indices]
-        distances = compute_cross_distances(points, points)
-        np.fill_diagonal(distances, 0.0)
+        silhouette_rng = sampling_rng.spawn(1)[0]  # independent of n_resamples
+        row_weight = np.ldexp(min(original.weights.max(), 1.0), -original.presolve.weight_exponent)
         columns = {name: np.full(len(ks), np.nan) for name in _NUMERIC_COLUMNS}
         estimators = np.full(len(ks), None)
         solved = solve_path(original, ks, options, rng)
@@ -199,15 +193,16 @@ def kmeans_path(
             attributes = build_fitted_attributes(original_at_k, result)
             model.__dict__.update(attributes, n_iter_=n_iter)
             certificate = attributes["certificate_"]
-            labels = original.to_point_labels(model.labels_)[evaluation_indices]
+            labels = original.to_point_labels(model.labels_)
             row = (
                 certificate.objective,
                 certificate.lower_bound,
                 certificate.gap,
                 np.bincount(model.labels_, original.weights, minlength=ks[index]).min(),
-                _compute_silhouette(distances, labels),
+                estimate_silhouette(original.problem, labels, row_weight, silhouette_rng),
                 _compute_stability(
-                    labels, [each[index] for each in resampled if index < len(each)]
+                    labels[evaluation_indices],
+                    [each[index] for each in resampled if index < len(each)],
                 ),
             )
             for column, value in zip(columns.values(), row, strict=True):

@@ -70,6 +70,19 @@ def test_silhouette_is_scikit_learns_on_small_data(iris_path):
     assert_allclose(iris_path.silhouette[1:], expected)
 
 
+@pytest.mark.parametrize("arguments", [{"sample_weight": np.full(150, 1e-30)}, {"size_max": 60}])
+def test_silhouette_is_exact_with_small_equal_weights_or_size_limits(arguments):
+    path = kmeans_path(IRIS, [3], n_resamples=0, effort=0, random_state=0, **arguments)
+    assert path.silhouette[0] == pytest.approx(silhouette_score(IRIS, path.estimator[0].labels_))
+
+
+def test_silhouette_is_unbiased_for_many_clusters():
+    X, _ = make_blobs(5000, 30, centers=80, cluster_std=8.0, random_state=0)
+    path = kmeans_path(X, [50, 200], n_resamples=0, effort=0, random_state=0)
+    expected = [silhouette_score(X, model.labels_) for model in path.estimator]
+    assert_allclose(path.silhouette, expected, rtol=0.03)
+
+
 def test_the_planted_k_is_stable_and_has_the_best_silhouette():
     X, _ = make_blobs(1500, centers=[[0, 0], [12, 0], [6, 10]], random_state=0)
     path = kmeans_path(X, range(1, 6), effort=0, random_state=0)
@@ -136,7 +149,9 @@ def test_weights_act_as_repeated_rows():
     weighted = kmeans_path(X, [2, 4], sample_weight=weights, random_state=0)
     repeated = kmeans_path(X.repeat(weights, axis=0), [2, 4], random_state=0)
     assert_allclose(weighted.inertia, repeated.inertia)
-    assert_allclose(weighted.silhouette, repeated.silhouette, atol=0.1)
+    assert_allclose(weighted.silhouette, repeated.silhouette)
+    expected = silhouette_score(X.repeat(weights, axis=0), repeated.estimator[1].labels_)
+    assert repeated.silhouette[1] == pytest.approx(expected)
     assert len(weighted.estimator[0].labels_) == 30
 
 

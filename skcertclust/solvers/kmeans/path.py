@@ -32,6 +32,7 @@ from .heuristics.assignment import solve_assignment
 from .heuristics.hartigan import estimate_assignment_work
 from .heuristics.initialization import estimate_lloyd_work, find_initial_labels
 from .heuristics.swap_search import add_centers, remove_centers, try_centers
+from .silhouette import estimate_silhouette_work
 from .solve import solve
 
 # Warm-started column generation runs first, for this fraction of the budget and at most this work.
@@ -53,11 +54,11 @@ _GRACE_WORK = 0.3
 
 def _estimate_report_work(problem: KMeansProblem) -> float:
     """The work that a k needs after its search: one-pass bounds, certificate and silhouette."""
-    n_pairs = min(problem.n_samples, 1000) ** 2
     return (
         8.0 * problem.estimate_copy_work()
         + estimate_assignment_work(problem, problem.n_clusters)
-        + estimate_work(python_calls=2000, array_elements=8 * n_pairs)
+        + estimate_work(python_calls=2000)
+        + estimate_silhouette_work(problem)
     )
 
 
