@@ -2,6 +2,8 @@
 
 from functools import partial
 
+import igraph
+import networkx
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -134,10 +136,10 @@ def test_correlation_matrix_with_a_repeated_column_name():
 
 
 @pytest.mark.parametrize(
-    ("library", "call"), [("networkx", "to_scipy_sparse_array"), ("igraph", "get_adjacency_sparse")]
+    ("library", "call"), [(networkx, "to_scipy_sparse_array"), (igraph, "get_adjacency_sparse")]
 )
 def test_graph_object_is_rejected(library, call):
-    graph = pytest.importorskip(library).Graph([(0, 1), (1, 2)])
+    graph = library.Graph([(0, 1), (1, 2)])
     for fit in (make_precomputed_model().fit, SDPCorrelationClustering().fit):
         with pytest.raises(ValueError, match=call):
             fit(graph)

@@ -16,7 +16,9 @@ from sklearn.datasets import make_blobs
 from skcertclust import CertifiedKMeans, SDPCorrelationClustering, kmeans_path
 from skcertclust.certificate.correlation.edge_contraction import EdgeContractionProof
 from skcertclust.certificate.kmeans.grid_aggregation import GridAggregationProof
+from skcertclust.certificate.kmeans.low_rank_dual import LowRankDualProof
 from skcertclust.certificate.kmeans.outlier_reduction import OutlierProof
+from skcertclust.certificate.kmeans.weight_splitting import WeightSplittingProof
 from skcertclust.datasets import make_noisy_correlation
 from skcertclust.solvers import parallel
 from skcertclust.solvers.budget import Budget
@@ -52,11 +54,26 @@ def assert_same(first, second):
     np.testing.assert_array_equal(first.history, second.history)
 
 
-@pytest.mark.parametrize("method", ["auto", "factored", "batches"])
-def test_low_rank_dual_exceeds_the_spectral_bound(method):
+@pytest.mark.parametrize(
+    ("method", "proof_type", "max_gap"),
+    [
+        ("auto", WeightSplittingProof, 0.005),
+        ("batches", WeightSplittingProof, 0.005),
+        ("factored", LowRankDualProof, 0.06),
+    ],
+)
+def test_method_exceeds_the_spectral_bound(method, proof_type, max_gap):
     spectral = fit_and_verify(CertifiedKMeans(4, effort=0), OVERLAPPING)
     actual = fit_and_verify(CertifiedKMeans(4, method=method, effort=0.3), OVERLAPPING)
-    assert actual.gap < 0.6 * spectral.gap
+    assert isinstance(actual.proof, proof_type)
+    assert actual.gap < max_gap < spectral.gap
+
+
+def test_auto_selects_the_low_rank_dual_for_many_separated_rows():
+    X = make_blobs(50_000, 30, centers=4, cluster_std=7.0, random_state=0)[0]
+    certificate = fit_and_verify(CertifiedKMeans(4, effort=0.3), X)
+    assert isinstance(certificate.proof, LowRankDualProof)
+    assert certificate.gap < 0.02
 
 
 def test_factored_takes_fewer_rows_than_features():

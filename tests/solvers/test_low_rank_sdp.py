@@ -81,7 +81,7 @@ def test_bound_is_at_most_the_exact_optimum(scale, decades):
     state = make_state(scale * rng.normal(size=(8, 8)) * 10 ** rng.uniform(-decades, 0, (8, 8)))
     run_solver(state, 0.05)
     assert Fraction(state.dual_bound) <= compute_optimum(state.problem)
-    assert decades > 3 or state.dual_bound > 0.9 * state.primal_bound
+    assert state.dual_bound > 0.9 * state.primal_bound
 
 
 @pytest.mark.parametrize("max_float32_points", [0, 100])
