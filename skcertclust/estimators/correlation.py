@@ -1,6 +1,6 @@
 """SDPCorrelationClustering and certify_correlation."""
 
-from copy import copy, deepcopy
+from copy import deepcopy
 from functools import partial
 from typing import Any, Self
 
@@ -13,17 +13,22 @@ from .._utils.threads import manage_threads
 from .._utils.typing import Array, Matrix
 from ..certificate import Certificate
 from ..certificate.correlation.spec import CorrelationSpec
-from ..problems.correlation import affinity
+from ..problems.correlation import affinity, features
 from ..problems.correlation.modularity import OriginalModularityProblem
 from ..problems.correlation.original import ComponentRestrictedProblem, OriginalCorrelationProblem
-from ..problems.correlation.similarity_validation import check_finite_entries, drop_repeated_names
+from ..problems.correlation.similarity_validation import (
+    check_finite_entries,
+    check_unmasked,
+    drop_repeated_names,
+)
+from ..problems.lazy_arrays import load_into_memory
 from ..problems.sample_validation import check_samples, sum_integer_duplicates
 from ..solvers.correlation.cannot_link_search import solve
 from ..solvers.method import SolverOptions
 from ..solvers.result import SolveResult
 from .alignment import align_to_samples, get_sample_index
 from .bandwidth import choose_cosine_threshold, choose_rbf_parameters
-from .base import BaseCertifiedEstimator, DisplayText, FitPlan
+from .base import BaseCertifiedEstimator, FitPlan
 from .correlation_input import build_problem
 from .correlation_predict import (
     Affinity,
@@ -36,7 +41,7 @@ from .correlation_predict import (
 )
 from .correlation_review import compute_margins, find_disagreements
 from .forced_methods import check_kernel_components
-from .input_checks import check_matrix_type, fill_masked, warn_if_symmetric
+from .input_checks import check_matrix_type, warn_if_symmetric
 from .label_encoding import encode_labels
 from .param_validation import CORRELATION_CONSTRAINTS, validate_parameters
 from .thresholds import resolve_resolution
@@ -161,6 +166,7 @@ class SDPCorrelationClustering(ClusterMixin, BaseCertifiedEstimator):
     """
 
     _disagreements: Any
+    _lazy_attributes = ("_disagreements",)
 
     def __init__(
         self,
@@ -203,7 +209,7 @@ class SDPCorrelationClustering(ClusterMixin, BaseCertifiedEstimator):
         """Return the data to certify, arguments of `build_problem`, and predict's affinity."""
         if self.affinity == "precomputed":
             similarity = PrecomputedAffinity(get_sample_index(X))
-            X = fill_masked(similarity.align_columns(X))
+            X = similarity.align_columns(X)
             validate_data(self, drop_repeated_names(X), skip_check_array=True)
             return X, {}, similarity
         original, X = X, check_samples(X, self)
@@ -215,13 +221,18 @@ class SDPCorrelationClustering(ClusterMixin, BaseCertifiedEstimator):
                 affinity.check_dense_size(n_samples)
             return function(function.X_fit), {}, function
         if self.affinity == "nearest_neighbors":
-            neighbors = KNeighborsAffinity(affinity.to_float64_features(X), int(self.n_neighbors))
+            neighbors = KNeighborsAffinity(
+                features.add_residuals(original, X), int(self.n_neighbors)
+            )
             arguments = {"affinity": self.affinity, "n_neighbors": neighbors.n_neighbors}
-            return X, arguments | {"neighbor_graph": neighbors.build_graph()}, neighbors
+            return original, arguments | {"neighbor_graph": neighbors.build_graph()}, neighbors
         affinity.check_dense_size(n_samples)
-        X_fit = affinity.to_float64_features(X).copy()
+        is_rbf = self.affinity == "rbf"
+        X_fit = (
+            features.add_residuals(original, X) if is_rbf else features.to_float64_features(X)
+        ).copy()
         gamma, threshold = None, self.threshold
-        if self.affinity == "cosine":
+        if not is_rbf:
             if threshold == "auto":
                 threshold = choose_cosine_threshold(X_fit, rng)
         elif isinstance(self.gamma, str):
@@ -231,7 +242,15 @@ class SDPCorrelationClustering(ClusterMixin, BaseCertifiedEstimator):
         arguments = {"affinity": self.affinity, "gamma": gamma, "threshold": threshold}
         return original, arguments, KernelAffinity(X_fit, gamma)
 
-    def fit(self, X: Any, y: Any = None, *, must_link: Any = None, cannot_link: Any = None) -> Self:
+    def fit(
+        self,
+        X: Any,
+        y: Any = None,
+        *,
+        must_link: Any = None,
+        cannot_link: Any = None,
+        **params: Any,
+    ) -> Self:
         """Cluster the samples, and prove how good the clustering is.
 
         Ctrl-C sets the attributes from the best result so far, and raises KeyboardInterrupt.
@@ -247,6 +266,9 @@ class SDPCorrelationClustering(ClusterMixin, BaseCertifiedEstimator):
             apart. Or a square matrix whose non-zeros are such pairs. The certificate then holds
             among the clusterings that obey them. A Series or DataFrame is matched to the index of
             ``X``. If ``X`` has none, it is read by position, and its index must be ascending.
+        **params : dict
+            Metadata for the callbacks that request it, such as ``X_val``. It requires
+            ``sklearn.set_config(enable_metadata_routing=True)``.
 
         Returns
         -------
@@ -254,12 +276,13 @@ class SDPCorrelationClustering(ClusterMixin, BaseCertifiedEstimator):
             The fitted estimator.
         """
         return self._run_fit(
-            CORRELATION_CONSTRAINTS, X, y, must_link=must_link, cannot_link=cannot_link
+            CORRELATION_CONSTRAINTS, X, y, params, must_link=must_link, cannot_link=cannot_link
         )
 
     def _plan_fit(
         self, X: Any, options: SolverOptions, rng: np.random.Generator, **fit_params: Any
     ) -> FitPlan:
+        X = load_into_memory(X, "X")
         check_matrix_type(X, "X")
         must_link, cannot_link = _align_constraints(X, **fit_params)
         resolution = resolve_resolution(self.resolution, self.threshold, self.absent, self.affinity)
@@ -280,6 +303,8 @@ class SDPCorrelationClustering(ClusterMixin, BaseCertifiedEstimator):
         spec, original = build_problem(
             data, threshold, self.absent, must_link, cannot_link, resolution=resolution, **arguments
         )
+        if isinstance(similarity, KernelAffinity | KNeighborsAffinity):
+            spec = spec.record_columns(X)
         self.gamma_ = spec.gamma
         self.threshold_ = spec.threshold if resolution is None else "modularity"
         absent = 0.0 if isinstance(similarity, KernelAffinity | KNeighborsAffinity) else spec.absent
@@ -323,21 +348,15 @@ class SDPCorrelationClustering(ClusterMixin, BaseCertifiedEstimator):
             else ThresholdRule(spec.threshold, self.absent_),
         }
 
-    def _get_fitted_attr_html(self, doc_link: str = "") -> Any:
-        """scikit-learn reads every attribute, which must not compute ``disagreements_``."""
-        view = copy(self)
-        if vars(view).get("_disagreements") is None:
-            view._disagreements = DisplayText("computed on first use")
-        return BaseCertifiedEstimator._get_fitted_attr_html(view, doc_link)
-
     @property
     def disagreements_(self) -> Matrix:
         check_is_fitted(self, "certificate_")
         if self._disagreements is None:
             assert isinstance(self._similarity, KernelAffinity)
+            spec, X = self.certificate_.statement, self._similarity.X_fit
+            assert isinstance(spec, CorrelationSpec)
             with manage_threads():
-                original = self.certificate_.statement.build_problem(self._similarity.X_fit, None)
-            assert isinstance(original, OriginalCorrelationProblem)
+                original = spec.build_problem_from_edges(X, *spec.compute_kernel(X), None)
             self._disagreements = find_disagreements(original, self.certificate_.labels)
         return self._disagreements
 
@@ -357,12 +376,16 @@ class SDPCorrelationClustering(ClusterMixin, BaseCertifiedEstimator):
             The cluster, or -1 where no total weight is positive.
         """
         check_is_fitted(self, "certificate_")
+        X = load_into_memory(X, "X")
         if isinstance(self._similarity, PrecomputedAffinity):
             X = drop_repeated_names(self._similarity.align_columns(X))
-            X = sum_integer_duplicates(fill_masked(X))
+            check_unmasked(X, "X")
+            X = sum_integer_duplicates(X)
             # Ahead of scikit-learn's own check, whose advice is about features.
             check_finite_entries(check_samples(X, ensure_all_finite=False))
-        X = check_samples(X, self, reset=False)
+        original, X = X, check_samples(X, self, reset=False)
+        if self._similarity.uses_distances:
+            X = features.add_residuals(original, X)
         labels = self.certificate_.labels
         return self._similarity.predict_labels(X, labels, self._assignment_rule)
 
@@ -414,11 +437,12 @@ def certify_correlation(
         better one, that is in ``best_labels`` and ``best_objective``.
     """
     options, rng = validate_parameters("certify_correlation", CORRELATION_CONSTRAINTS, locals())
+    S = load_into_memory(S, "S")
     check_matrix_type(S, "S")
     must_link, cannot_link = _align_constraints(S, must_link, cannot_link)
     with manage_threads():
         resolved = resolve_resolution(resolution, threshold, absent)
-        arguments = fill_masked(S), threshold, absent, must_link, cannot_link
+        arguments = S, threshold, absent, must_link, cannot_link
         spec, original = build_problem(*arguments, resolution=resolved)
         labels = encode_labels(labels, len(original.point_of_sample), get_sample_index(S))
         if isinstance(original, ComponentRestrictedProblem) and original.spans_components(labels):

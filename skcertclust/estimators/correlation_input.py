@@ -13,10 +13,11 @@ from .._utils.labels import downcast_integers
 from .._utils.typing import Array, Matrix
 from ..certificate.correlation.spec import COMPONENT_AFFINITY, CorrelationSpec
 from ..problems.correlation import dense_pairs, similarity_validation
-from ..problems.correlation.affinity import compute_integer_rbf_error
 from ..problems.correlation.constraints import count_group_pairs
 from ..problems.correlation.original import OriginalCorrelationProblem
 from ..problems.correlation.similarity_validation import (
+    AsymmetryError,
+    check_unmasked,
     is_dataframe,
     read_similarity,
     reorder_columns,
@@ -42,6 +43,7 @@ def _extract_pairs(matrix: Any, name: str, n_samples: int) -> Array:
     """The indices of the non-zero off-diagonal entries, of shape (n_pairs, 2)."""
     if matrix.shape != (n_samples, n_samples):
         raise ValueError(f"{_describe_formats(name, n_samples)} Got shape {matrix.shape}.")
+    check_unmasked(matrix, name, skip_diagonal=True)
     entries = sparse.coo_array(
         reorder_columns(matrix, matrix.index) if is_dataframe(matrix) else matrix
     )
@@ -128,6 +130,31 @@ def _read_component_pairs(data: Any, threshold: float | str) -> tuple[Matrix, fl
     return *dense_pairs.collect_component_pairs(iter_blocks(), components), value
 
 
+def _describe_asymmetric_graph(S: Matrix, i: int, j: int) -> str:
+    return (
+        "threshold='modularity' requires a symmetric or triangular matrix. Got "
+        f"S[{i}, {j}] = {S[i, j]} and S[{j}, {i}] = {S[j, i]}. If S is a directed graph, its "
+        "modularity is not supported yet. If it is undirected, pass S.maximum(S.T) for a sparse "
+        "matrix, or numpy.maximum(S, S.T)."
+    )
+
+
+def _read_graph(data: Any) -> tuple[Matrix, float | None]:
+    """As `read_similarity`, which would also read the arcs of a directed graph as edges."""
+    S = similarity_validation.check_matrix(data)[1]
+    try:
+        pairs, absent = read_similarity(data, None, strict=True)
+    except AsymmetryError as error:
+        raise ValueError(_describe_asymmetric_graph(S, *error.pair)) from None
+    is_arc = similarity_validation.extract_stored_entries(S) != 0
+    rows, columns = is_arc.nonzero()
+    if (rows < columns).any() and (rows > columns).any():
+        rows, columns = (is_arc > is_arc.T).nonzero()
+        if len(rows):
+            raise ValueError(_describe_asymmetric_graph(S, rows[0], columns[0]))
+    return pairs, absent
+
+
 def _build_constrained_problem(
     spec: CorrelationSpec, data: Any, pairs: Matrix, *arguments: Any
 ) -> tuple[CorrelationSpec, OriginalCorrelationProblem]:
@@ -171,7 +198,9 @@ def build_problem(
         pairs, absent_score, threshold = restricted
         spec, max_score = replace(spec, affinity=COMPONENT_AFFINITY), absent_score or -np.inf
     elif affinity == "precomputed":
-        pairs, absent_score = read_similarity(data, None, strict=True)
+        pairs, absent_score = (
+            read_similarity(data, None, strict=True) if resolution is None else _read_graph(data)
+        )
     elif neighbor_graph is not None:
         pairs, absent_score = read_similarity(neighbor_graph, 0.0)
     else:
@@ -192,8 +221,6 @@ def build_problem(
     threshold = resolve_threshold(threshold, scores, pairs.nnz, n_absent, absent_score, error)
     if spec.affinity == "precomputed" and abs(threshold) >= MAX_EXACT_INTEGER / 2:
         read_similarity(data, None, threshold=threshold)  # rejects integers that it would cancel
-    elif affinity == "rbf" and gamma is not None:
-        error += compute_integer_rbf_error(data, gamma)
     if resolution is None:
         warn_if_threshold_is_max_score(threshold, max_score, absent_score)
     spec = replace(spec, threshold=threshold, resolution=resolution, **constraints)

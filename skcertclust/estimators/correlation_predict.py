@@ -10,16 +10,16 @@ from sklearn.utils import check_array
 
 from .._utils.chunks import iter_row_chunks
 from .._utils.typing import Array, Matrix
-from ..problems.correlation import affinity
+from ..problems.correlation import affinity, features
 from ..problems.correlation.modularity import OriginalModularityProblem
 from ..problems.correlation.neighbors import find_nearest_rows
 from ..problems.correlation.similarity_validation import (
     check_finite_entries,
+    check_unmasked,
     extract_stored_entries,
     is_dataframe,
     reorder_columns,
 )
-from ..problems.distances import to_canonical_csr
 from ..solvers.cost_model import PARALLEL_SPEEDUP, estimate_work
 
 # On small data, a row has at most this fraction of the distinct rows as its neighbors.
@@ -34,6 +34,9 @@ class Affinity(ABC):
 
     # Dense similarities are formed for a few rows at a time.
     is_sparse = False
+
+    # Distances need the residuals of features that float64 rounds.
+    uses_distances = False
 
     @abstractmethod
     def __call__(self, X: Matrix) -> Matrix:
@@ -63,9 +66,10 @@ class KernelAffinity(Affinity):
 
     def __init__(self, X_fit: Matrix, gamma: float | None):
         self.X_fit, self.gamma = X_fit, gamma
+        self.uses_distances = gamma is not None
 
     def __call__(self, X: Matrix) -> Array:
-        X = affinity.to_float64_features(X)
+        X = features.to_float64_features(X)
         if self.gamma is None:
             return affinity.compute_cosine(X, self.X_fit)
         return affinity.apply_rbf(affinity.compute_cross_distances(X, self.X_fit), self.gamma)
@@ -85,6 +89,7 @@ class CallableAffinity(Affinity):
                 "affinity(X, Y) must return the similarity of each row of X to each row of Y, "
                 f"with shape {expected}. Got shape {np.shape(S)}."
             )
+        check_unmasked(S, "The result of affinity(X, Y)")
         return check_array(S, accept_sparse="csr", ensure_all_finite=False)
 
 
@@ -94,23 +99,23 @@ class KNeighborsAffinity(Affinity):
     The graph's nodes are the distinct training samples, and the result has a column for each.
     """
 
-    is_sparse = True
+    is_sparse = uses_distances = True
 
     def __init__(self, X_fit: Matrix, n_neighbors: int):
-        self._row_indices = np.unique(affinity.find_first_occurrences(X_fit))
+        self._row_indices = np.unique(features.find_first_occurrences(X_fit))
         self.X_fit, n_fit = X_fit[self._row_indices], len(self._row_indices)
         self.n_neighbors = min(n_neighbors, max(int(_MAX_NEIGHBOR_FRACTION * n_fit), 1), n_fit - 1)
 
     def predict_labels(self, X: Matrix, labels: Array, rule: AssignmentRule) -> Array:
         """A duplicate of a training sample gets that row's label, as it would in the fit."""
-        X, labels = affinity.to_float64_features(X), labels[self._row_indices]
+        X, labels = features.to_float64_features(X), labels[self._row_indices]
         if sparse.issparse(X) or sparse.issparse(self.X_fit):
             stacked = sparse.vstack(
-                [to_canonical_csr(self.X_fit), to_canonical_csr(X)], format="csr"
+                [features.to_csr_features(self.X_fit), features.to_csr_features(X)], format="csr"
             )
         else:
             stacked = np.vstack([self.X_fit, X])
-        first_occurrences = affinity.find_first_occurrences(stacked)[len(labels) :]
+        first_occurrences = features.find_first_occurrences(stacked)[len(labels) :]
         predicted = labels.take(first_occurrences, mode="clip")
         if len(unseen := np.flatnonzero(first_occurrences >= len(labels))):
             predicted[unseen] = assign_to_clusters(X[unseen], self, labels, rule)
@@ -131,7 +136,7 @@ class KNeighborsAffinity(Affinity):
         return graph
 
     def __call__(self, X: Matrix) -> Matrix:
-        X, n_new = affinity.to_float64_features(X), X.shape[0]
+        X, n_new = features.to_float64_features(X), X.shape[0]
         new_indices = [np.repeat(np.arange(n_new), self.n_neighbors)]
         fit_indices = [find_nearest_rows(X, self.X_fit, self.n_neighbors)[0].ravel()]
         pending = np.arange(self.X_fit.shape[0])
@@ -208,10 +213,12 @@ class ModularityRule(NamedTuple):
             raise ValueError(
                 f"threshold='modularity' requires non-negative edge weights. Got {min_weight}."
             )
-        entries.data /= self.total_degree
+        unit = self.total_degree or entries.data.max(initial=0.0) or 1.0
+        entries.data /= unit
         stored = (entries @ membership).tocoo()
         degrees = entries.sum(axis=1)[stored.row]
-        fractions = (self.cluster_fractions[stored.col] + stored.data) / (1.0 + 2.0 * degrees)
+        new_totals = self.total_degree / unit + 2.0 * degrees
+        fractions = (self.cluster_fractions[stored.col] + stored.data) / new_totals
         return _select_stored_clusters(stored, stored.data - self.resolution * degrees * fractions)
 
 

@@ -8,9 +8,10 @@ from typing import Any
 from uuid import UUID
 
 import numpy as np
+from scipy import sparse
 
 from .._utils.typing import Array, Matrix
-from ..problems.correlation.problem import build_symmetric_csr
+from ..problems.correlation.problem import build_csr
 from ..problems.correlation.similarity_validation import (
     SYMMETRY_TOLERANCE,
     estimate_scale,
@@ -152,22 +153,23 @@ def _check_self_pairs(left: Array, right: Array, scores: Array, ids: Array) -> N
     if not np.isin(reversed_keys, keys).all():  # not the long form of a whole matrix
         warn_caller(
             f"left equals right in {len(diagonal)} of {len(scores)} pairs, such as "
-            f"{(example, example)}, and their scores are ignored. {_TWO_TABLES_ADVICE} Otherwise "
-            "drop these pairs."
+            f"{(example, example)}, and their scores are ignored, except as self-loops by "
+            f"threshold='modularity'. {_TWO_TABLES_ADVICE} Otherwise drop these pairs, unless they "
+            "are self-loops."
         )
 
 
 def _merge_repeated_pairs(left: Array, right: Array, scores: Array, ids: Array) -> Matrix:
     """Average the scores of a pair that differ by rounding, as for the two sides of a matrix."""
-    n_records, is_pair = len(ids), left != right
-    keys = (np.minimum(left, right) * n_records + np.maximum(left, right))[is_pair]
+    n_records, scale = len(ids), estimate_scale(scores[left != right])
+    keys = np.minimum(left, right) * n_records + np.maximum(left, right)
     order = np.argsort(keys)
-    keys, scores = keys[order], scores[is_pair][order]
+    keys, scores = keys[order], scores[order]
     starts = np.flatnonzero(np.diff(keys, prepend=-1))
     first, second = np.divmod(keys[starts], max(n_records, 1))
     low, high = np.minimum.reduceat(scores, starts), np.maximum.reduceat(scores, starts)
     differs, magnitudes = low != high, np.maximum(-low, high)
-    scale = limit_scale(estimate_scale(scores), magnitudes.max(initial=0.0, where=differs))
+    scale = limit_scale(scale, magnitudes.max(initial=0.0, where=differs))
     if (is_conflict := high > low + SYMMETRY_TOLERANCE * np.maximum(magnitudes, scale)).any():
         index = is_conflict.argmax()
         names = ids[[first[index], second[index]]].tolist()
@@ -175,9 +177,10 @@ def _merge_repeated_pairs(left: Array, right: Array, scores: Array, ids: Array) 
             f"The pair {tuple(names)} has two scores, {high[index]} and {low[index]}. Keep one, or "
             f"combine them first. {_TWO_TABLES_ADVICE}"
         )
-    return build_symmetric_csr(
-        first, second, np.where(differs, 0.5 * low + 0.5 * high, low), n_records
-    )
+    scores, is_pair = np.where(differs, 0.5 * low + 0.5 * high, low), first != second
+    coordinates = np.r_[first, second[is_pair]], np.r_[second, first[is_pair]]
+    S = sparse.csr_array((np.r_[scores, scores[is_pair]], coordinates), (n_records, n_records))
+    return build_csr(S.data, S.indices, S.indptr)
 
 
 def similarity_from_pairs(
@@ -188,9 +191,10 @@ def similarity_from_pairs(
     Parameters
     ----------
     left, right : array-like of shape (n_pairs,)
-        The two records of each pair, as ids of any hashable type, in either order. A record paired
-        with itself is kept as a record, and its score is ignored. Two tables need distinct ids,
-        such as ``("left", 1)`` and ``("right", 1)``.
+        The two records of each pair, as ids of any hashable type, in either order. The score of a
+        record with itself goes on the diagonal, which a fit reads only with
+        ``threshold="modularity"``, as a self-loop. Two tables need distinct ids, such as
+        ``("left", 1)`` and ``("right", 1)``.
     score : float or array-like of shape (n_pairs,)
         The similarity of each pair, or of all pairs. A pair may repeat, with the same score up to
         float32 rounding.

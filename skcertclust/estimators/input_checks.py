@@ -47,11 +47,6 @@ def check_matrix_type(X: Any, name: str) -> None:
         )
 
 
-def fill_masked(S: Any) -> Any:
-    """Replace masked entries by NaN. scikit-learn's validation would drop the mask."""
-    return np.ma.filled(S.astype(np.float64), np.nan) if np.ma.is_masked(S) else S
-
-
 def warn_if_symmetric(X: Matrix, affinity: Any) -> None:
     if X.shape[0] != X.shape[1] or X.shape[0] < 2:
         return

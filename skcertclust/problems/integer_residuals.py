@@ -1,5 +1,6 @@
 """The rounding errors of integers beyond 2**53, such as nanosecond timestamps, in float64."""
 
+from fractions import Fraction
 from numbers import Integral
 from typing import Any
 
@@ -25,6 +26,10 @@ def _subtract_exactly(values: Array, rounded: Array) -> Array:
     if values.dtype != object:
         return np.zeros(values.shape)
     residuals = [int(v) - int(r) if isinstance(v, Integral) else 0 for v, r in zip(values, rounded)]
+    return _convert_residuals(residuals, rounded)
+
+
+def _convert_residuals(residuals: list[Any], rounded: Array) -> Array:
     if max(map(abs, residuals)) > MAX_EXACT_INTEGER:
         raise ValueError(
             f"X holds integers of magnitude {np.abs(rounded).max():.3g}, and the limit is 2**106. "
@@ -57,3 +62,45 @@ def compute_integer_residuals(original: Any, X: Matrix) -> Matrix | None:
     for j in np.flatnonzero((np.abs(X) >= MAX_EXACT_INTEGER).any(axis=0)).tolist():
         residuals[:, j] = _subtract_exactly(np.asarray(indexer[:, j]), X[:, j])
     return residuals if residuals.any() else None
+
+
+def _to_fraction(value: Any) -> Fraction:
+    if isinstance(value, np.floating):
+        return Fraction(*value.as_integer_ratio())
+    if isinstance(value, np.generic):
+        value = value.astype(np.int64).item() if value.dtype.kind in "mM" else value.item()
+    return Fraction(value.decode() if isinstance(value, bytes) else value)
+
+
+def compute_residuals(original: Any, X: Matrix) -> Matrix | None:
+    """As `compute_integer_residuals`, and for more types, which saved k-means proofs round.
+
+    These are time zones, sparse and np.longdouble columns, and large decimals or text.
+    """
+    is_frame = hasattr(original, "iloc")
+    if isinstance(original, list | tuple) and (array := np.asarray(original)).dtype.char in "gmM":
+        original = array
+    if not is_frame and getattr(getattr(original, "dtype", None), "kind", "O") not in "OSTU":
+        result = compute_integer_residuals(original, X)
+        return sparse.csr_array(result) if sparse.issparse(result) else result
+    is_rounded = np.ravel((abs(X) >= MAX_EXACT_INTEGER).sum(axis=0)) > 0
+    if is_frame:
+        is_rounded |= [getattr(dtype, "char", None) == "g" for dtype in original.dtypes]
+    if not is_rounded.any():
+        return None
+    if not hasattr(original, "dtypes"):
+        original = np.asarray(original, dtype=object)
+    residuals, X = np.zeros(X.shape), X.toarray() if sparse.issparse(X) else X
+    for j in np.flatnonzero(is_rounded).tolist():
+        column = original.iloc[:, j] if is_frame else original[:, j]
+        values = np.asarray(
+            column.astype(np.int64) if is_frame and column.dtype.kind == "M" else column
+        )
+        if values.dtype.kind == "f":
+            residuals[:, j] = values - X[:, j]
+        elif values.dtype.kind in "OSTU":
+            differences = [_to_fraction(v) - Fraction(r) for v, r in zip(values, X[:, j].tolist())]
+            residuals[:, j] = _convert_residuals(differences, X[:, j])
+        else:
+            residuals[:, j] = _subtract_exactly(values, X[:, j])
+    return residuals

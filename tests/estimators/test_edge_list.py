@@ -75,7 +75,7 @@ TABLES = {
     "both directions": pd.concat(
         [read_with_pandas(), read_with_pandas(names=["right", "left", "score"], header=0)]
     ),
-    "with itself": read_with_pandas(CSV + "3,3,1.0\n3,3,0.5\n"),
+    "with itself": read_with_pandas(CSV + "3,3,0.5\n3,3,0.5\n"),
     "polars text": read_with_polars(infer_schema=False),
     "polars categories": read_with_polars(infer_schema=False).cast({"left": pl.Categorical}),
     "polars decimals": read_with_polars().cast({"score": pl.Decimal(4, 2)}),
@@ -94,9 +94,30 @@ def test_tables_give_the_same_clusters(table):
 def test_matrix_holds_each_score_on_both_sides():
     S, ids = similarity_from_pairs(["b", "c", "a", "d"], ["a", "b", "c", "d"], [0.9, -2, 0, 5])
     assert ids.tolist() == ["a", "b", "c", "d"]
-    expected = [[0, 0.9, 0, 0], [0.9, 0, -2, 0], [0, -2, 0, 0], [0, 0, 0, 0]]
+    expected = [[0, 0.9, 0, 0], [0.9, 0, -2, 0], [0, -2, 0, 0], [0, 0, 0, 5]]
     assert_array_equal(S.toarray(), expected)
-    assert S.nnz == 6  # the score of 0 is stored
+    assert S.nnz == 7  # the score of 0 is stored
+
+
+@pytest.mark.filterwarnings("ignore:left equals right")
+@pytest.mark.parametrize("threshold", [0.5, "mean"])
+def test_self_pairs_do_not_change_a_fit_with_a_threshold(threshold):
+    columns = [0, 1, 2, 0, 3], [1, 2, 3, 0, 3], [0.9, 0.9, 0.9, 5.0, 0.0]
+    model, expected = (
+        SDPCorrelationClustering("precomputed", threshold=threshold, random_state=0).fit(
+            similarity_from_pairs(*(column[:n_pairs] for column in columns))[0]
+        )
+        for n_pairs in (5, 3)
+    )
+    assert_array_equal(model.labels_, expected.labels_)
+    assert (model.threshold_, model.absent_) == (expected.threshold_, expected.absent_)
+    assert model.certificate_.objective == expected.certificate_.objective
+
+
+@pytest.mark.filterwarnings("ignore:left equals right")
+def test_self_pair_with_two_scores_is_rejected():
+    with pytest.raises(ValueError, match=r"pair \(0, 0\) has two scores"):
+        similarity_from_pairs([0, 0, 0], [1, 0, 0], [0.9, 1.0, 0.5])
 
 
 @pytest.mark.parametrize("container", [list, np.array, pd.Index, pl.Series])
@@ -268,7 +289,7 @@ def test_two_tables_with_shared_row_numbers():
 def test_long_form_equals_the_matrix(matrix):
     rows, cols = np.indices(matrix.shape).reshape(2, -1)
     S, _ = similarity_from_pairs(rows, cols, matrix.ravel())
-    assert_array_equal(S.toarray(), (matrix + matrix.T) / 2 * (1 - np.eye(len(matrix))))
+    assert_array_equal(S.toarray(), (matrix + matrix.T) / 2)
 
 
 def test_sentinel_scores_do_not_hide_a_conflict():

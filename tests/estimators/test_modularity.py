@@ -4,6 +4,7 @@ from dataclasses import replace
 from fractions import Fraction
 
 import exact_oracle
+import input_generators
 import networkx as nx
 import numpy as np
 import pandas as pd
@@ -13,7 +14,13 @@ from scipy import sparse
 from sklearn.datasets import make_blobs
 from sklearn.metrics import adjusted_rand_score
 
-from skcertclust import Certificate, CertificateError, SDPCorrelationClustering, certify_correlation
+from skcertclust import (
+    Certificate,
+    CertificateError,
+    SDPCorrelationClustering,
+    certify_correlation,
+    similarity_from_pairs,
+)
 from skcertclust.problems.correlation.problem import CorrelationProblem, build_symmetric_csr
 
 KARATE = nx.to_scipy_sparse_array(nx.karate_club_graph(), weight=None)
@@ -84,6 +91,90 @@ def test_bounds_match_networkx_and_enumeration(weights, resolution):
     assert maximum <= upper_bound <= modularity + 1e-11
     assert model.certificate_.verify(S) <= optimum.cost
     assert np.count_nonzero(model.labels_ == model.labels_[7]) == 1
+
+
+@pytest.mark.parametrize("form", ["dense", "sparse", "int64"])
+@pytest.mark.parametrize("weights", ["heavy", "extreme", "near ties", "wide"])
+def test_costs_have_ten_digits(weights, form):
+    for seed, resolution in enumerate(input_generators.RESOLUTIONS):
+        data = input_generators.ModularityInput(weights, 6, 0, resolution, form, "none", seed)
+        certificate = data.build_certificate(None, effort=0, random_state=0)
+        for claimed, labels in (
+            (certificate.objective, certificate.labels),
+            (certificate.best_objective, certificate.best_labels),
+            (certificate.trivial_cost, np.arange(6)),
+        ):
+            expected = data.partition_costs.compute_cost(labels)
+            assert abs(Fraction(claimed) - expected) <= expected / 10**10 + Fraction(5e-324)
+
+
+@pytest.mark.parametrize("convert", [np.asarray, sparse.csr_array, pd.DataFrame, np.triu])
+def test_cost_uses_the_digits_of_integers_that_float64_rounds(convert):
+    S = np.array([[2**59, 2**60 + 1], [2**60 + 1, 2**59]])  # the pair's weight is 0 in float64
+    assert fit_modularity(convert(S)).certificate_.trivial_cost == 0.5
+
+
+def test_only_earlier_format_versions_may_have_the_error_of_rounded_weights():
+    S = TWO_TRIANGLES + np.diag([1e14, 0, 0, 0, 0, 0])
+    certificate = certify_correlation(S, [0, 1, 1, 1, 1, 1], threshold="modularity")
+    changed = replace(certificate, objective=1.003 * certificate.objective)
+    with pytest.raises(CertificateError, match="objective"):
+        changed.verify(S)
+    replace(changed, statement=replace(changed.statement, rounds_integers=True)).verify(S)
+
+
+@pytest.mark.parametrize("convert", [np.asarray, sparse.coo_array, pd.DataFrame])
+@pytest.mark.parametrize("reverse_weight", [0, 2])
+def test_directed_graph_is_rejected(convert, reverse_weight):
+    S = convert([[0, 1, 0, 0], [1, 0, 1, 0], [0, reverse_weight, 0, 1], [0, 0, 1, 0]])
+    message = r"S\[1, 2\] = 1.*directed graph.*not supported yet.*S.maximum\(S.T\)"
+    with pytest.raises(ValueError, match=message):
+        fit_modularity(S)
+    with pytest.raises(ValueError, match=message):
+        certify_correlation(S, [0, 0, 1, 1], threshold="modularity")
+
+
+def test_directed_graph_from_a_callable_is_rejected():
+    with pytest.raises(ValueError, match="directed graph"):
+        fit_modularity([[0], [1], [2]], affinity=lambda X, Y: (X + 1) % 3 == Y.T)
+
+
+def test_verify_reads_an_arc_as_an_edge():
+    S = TWO_TRIANGLES.copy()
+    S[3, 2] = 0.0
+    fit_modularity(TWO_TRIANGLES).certificate_.verify(S)
+
+
+def test_self_pairs_of_an_edge_list_are_self_loops():
+    left, right = zip(*nx.barbell_graph(3, 0).edges, (0, 0), (3, 3))
+    bounds = fit_modularity(similarity_from_pairs(left, right, 1)[0]).certificate_.modularity_bounds
+    assert bounds == pytest.approx((7 / 18, 7 / 18), abs=1e-14)
+
+
+@pytest.mark.parametrize("resolution", [0.0, 1.0, 1.3])
+@pytest.mark.parametrize("S", [np.zeros((1, 1)), np.zeros((4, 4)), sparse.csr_array((40, 40))])
+def test_graph_without_edges_gives_singletons(S, resolution, tmp_path):
+    model, n_nodes = fit_modularity(S, resolution=resolution), S.shape[0]
+    assert model.labels_.tolist() == list(range(n_nodes))
+    assert model.proven_.all()
+    model.certificate_.save(tmp_path / "empty.npz")
+    loaded = Certificate.load(tmp_path / "empty.npz")
+    assert (loaded.verify(S), loaded.objective, loaded.modularity_bounds) == (0, 0, (0, 0))
+    assert n_nodes == 1 or not loaded.is_unique
+    new_rows = np.array([np.zeros(n_nodes), np.arange(1, n_nodes + 1)])
+    assert model.predict(new_rows).tolist() == [-1, n_nodes - 1]
+    certificate = certify_correlation(S, [0] * n_nodes, threshold="modularity")
+    assert certificate.is_optimal
+
+
+def test_graph_without_edges_obeys_constraints():
+    model = fit_modularity(np.zeros((4, 4)), [0, None, 0, None], [0, 0, None, None])
+    assert model.labels_.tolist() == [0, 1, 0, 2]
+    assert "best modularity under must_link and cannot_link" in repr(model.certificate_)
+    model = fit_modularity(X := np.ones((3, 2)), affinity="nearest_neighbors")
+    assert model.labels_.tolist() == [0, 0, 0]
+    assert model.certificate_.verify(X) == 0.0
+    assert model.predict([[1, 1], [5, 5]]).tolist() == [0, -1]
 
 
 def test_component_with_an_uncertain_sign_is_not_proven():
@@ -180,7 +271,6 @@ def test_other_problems_have_no_modularity_bounds():
     [
         ([[0, -1], [-1, 0]], {}, r"non-negative.*-1.0 for the pair \(0, 1\)"),
         ([[0, 1], [1, np.nan]], {}, r"nan for the pair \(1, 1\)"),
-        ([[0, 0], [0, 0]], {}, "at least one edge"),
         (TWO_TRIANGLES * 1e308, {}, "too large"),
         (TWO_TRIANGLES, {"absent": "unknown"}, "absent='auto' or 0"),
         (TWO_TRIANGLES, {"affinity": "rbf"}, "requires a graph"),

@@ -37,10 +37,3 @@ def test_a_threshold_that_cancels_rounded_integers_is_rejected():
 def test_timestamps_are_read_exactly(dtype, convert):
     X = convert((2**60 + np.array([[0], [129], [10**6]])).astype(dtype))
     assert 8320.0 < certify_kmeans(X, [0, 0, 1]).verify(X) <= 8320.5
-
-
-def test_rbf_claims_allow_for_rounded_features():
-    X = 2**60 + np.array([[0], [129], [10**6]])  # the first similarity is 0.19, and 0.001 rounded
-    certificate = SDPCorrelationClustering(gamma=1e-4, threshold=0.1).fit(X).certificate_
-    assert certificate.verify(X) == 0.0
-    assert not certificate.proven[:2].any()

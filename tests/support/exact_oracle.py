@@ -179,15 +179,16 @@ def iter_component_costs(weights, together, apart, labels):
 def compute_modularity_weights(adjacency, resolution):
     """The pair weights. The diagonal of ``adjacency`` holds self-loops, which count twice."""
     degrees = adjacency.sum(axis=1) + adjacency.diagonal()
-    return adjacency - Fraction(resolution) * np.outer(degrees, degrees) / degrees.sum()
+    return adjacency - Fraction(resolution) * np.outer(degrees, degrees) / (degrees.sum() or 1)
 
 
 def compute_modularity(adjacency, resolution, labels):
     """By the definition: each cluster's share of the edges, less its squared share of degree."""
     doubled = adjacency + np.diag(adjacency.diagonal())
+    total = doubled.sum() or 1
     return sum(
-        doubled[np.ix_(rows, rows)].sum() / doubled.sum()
-        - Fraction(resolution) * (doubled[rows].sum() / doubled.sum()) ** 2
+        doubled[np.ix_(rows, rows)].sum() / total
+        - Fraction(resolution) * (doubled[rows].sum() / total) ** 2
         for rows in (np.asarray(labels) == label for label in np.unique(labels))
     )
 

@@ -30,7 +30,7 @@ INTEGER_OFFSETS = (0, 2**53, 2**60, -(2**62))
 
 SIGNS = ("signs", "integers", "tenths", "reals", "near ties", "planted", "heavy", "extreme")
 AFFINITIES = ("rbf", "cosine", "nearest_neighbors")
-SIGNS += ("edges", *AFFINITIES)
+SIGNS += ("wide", "edges", *AFFINITIES)
 THRESHOLDS = (0.0, 0.5, 0.1, -0.3)
 PAIR_FORMS = ("dense", "float32", "triangle", "sparse", "unknown", "absent")
 PAIR_FORMS += ("int64", "held sparse")
@@ -208,6 +208,7 @@ def draw_similarities(signs, size, rng):
         "heavy": reals * draw_entries([1.0, 1.0, 1.0, 1e6, 1e-9, 1e15]),
         "extreme": reals * draw_entries([1.0, 1e-150, 1e150, 1e-171, 1e-173]),
         "edges": draw_entries([0.0, 1.0]),
+        "wide": reals * np.where(planted, 1.0, 10.0 ** (12 + 3 * planted.sum() % 10))[:, None],
     }[signs]
     return np.triu(upper, 1)
 
@@ -260,7 +261,8 @@ class CorrelationInput:
 
     def _draw_neighbors(self, rng):
         """The weights, and the pairs of equal rows. Distances on a grid are exact, with ties."""
-        X = rng.integers(rng.integers(2, 6), size=(self.size, 2)) * 2.0**self.scale
+        X = rng.integers(rng.integers(2, 6), size=(self.size, 2))
+        X = X + rng.choice(INTEGER_OFFSETS, 2) if self.form == "int64" else X * 2.0**self.scale
         first_occurrences = (X[:, None] == X).all(axis=2).argmax(axis=1)
         self._labels, distinct = self._labels[first_occurrences], np.unique(first_occurrences)
         self._set_features(X)
@@ -342,12 +344,7 @@ class ModularityInput(CorrelationInput):
         return exact_oracle.compute_modularity_weights(adjacency, self.threshold)
 
     def _draw_neighbors(self, rng):
-        self.size = max(self.size, 2)
-        while True:  # equal rows alone have no edge
-            self._labels = rng.integers(3, size=self.size)
-            weights, duplicates = super()._draw_neighbors(rng)
-            if self.parameters["n_neighbors"]:
-                break
+        weights, duplicates = super()._draw_neighbors(rng)
         is_first = ~np.isin(np.arange(self.size), [j for _, j in duplicates])
         adjacency = (weights + Fraction(self.threshold)) * np.outer(is_first, is_first)
         return self._set_graph(adjacency), duplicates
@@ -366,7 +363,6 @@ class ModularityInput(CorrelationInput):
             upper = upper.clip(0, 1e38).astype(np.float32)
         else:
             upper = upper * 10.0 ** min(self.scale, 140)
-        upper[0, -1] += not upper.any()
         symmetric = upper + np.triu(upper, 1).T
         dense_forms = dict.fromkeys(("dense", "float32", "int64"), symmetric) | {"triangle": upper}
         self.X = dense_forms.get(self.form, sparse.csr_array(upper))

@@ -9,7 +9,7 @@ from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
 from ..._utils.typing import Array, Matrix
-from ...problems.correlation import affinity, dense_pairs, similarity_validation
+from ...problems.correlation import affinity, dense_pairs, features, similarity_validation
 from ...problems.correlation.constraints import (
     MAX_EXPANDED_PAIRS,
     PairwiseConstraints,
@@ -18,7 +18,7 @@ from ...problems.correlation.constraints import (
 from ...problems.correlation.modularity import OriginalModularityProblem, is_valid_resolution
 from ...problems.correlation.original import ComponentRestrictedProblem, OriginalCorrelationProblem
 from ...problems.correlation.problem import build_csr
-from ...problems.correlation.similarity_validation import read_diagonal, read_similarity
+from ...problems.correlation.similarity_validation import read_similarity
 from ...problems.sample_validation import check_samples
 from ..field_validation import (
     check_condition,
@@ -31,10 +31,6 @@ from ..problem_spec import ProblemSpec
 
 # The ``affinity`` of a precomputed dense matrix that is read as a `ComponentRestrictedProblem`.
 COMPONENT_AFFINITY = "precomputed-components"
-
-
-def _read_features(X: Any) -> Matrix:
-    return affinity.to_float64_features(check_samples(X))
 
 
 def _add_duplicate_links(
@@ -82,7 +78,8 @@ class CorrelationSpec(ProblemSpec):
     With a ``resolution``, the weights are those of modularity, and ``threshold`` and ``absent``
     are 0. Where ``cannot_link`` has more than MAX_EXPANDED_PAIRS pairs and ``cannot_link_pairs``
     is given too, the latter are some of those pairs, and proofs are for the relaxation that
-    separates only them.
+    separates only them. ``rounds_integers`` marks format versions 1 and 2, which rounded features
+    to float64, and computed the costs of modularity from rounded weights.
     """
 
     affinity: str
@@ -97,6 +94,19 @@ class CorrelationSpec(ProblemSpec):
     resolution: float | None = None
     rounds_integers: bool = False
 
+    def describe_constraints(self) -> str:
+        names = ["must_link"] * (self.must_link is not None)
+        names += ["cannot_link"] * (
+            self.cannot_link is not None or self.cannot_link_pairs is not None
+        )
+        return f"under {' and '.join(names)}" if names else ""
+
+    def _read_features(self, X: Any) -> Matrix:
+        # A cosine does not amplify the relative error of its operands, as a difference does.
+        if check_type(self.rounds_integers, bool, "rounds_integers") or self.affinity == "cosine":
+            return features.to_float64_features(check_samples(X))
+        return features.add_residuals(X, check_samples(X))
+
     def find_first_occurrences(self, X: Any) -> Array | None:
         """For each row, the index of the first row that equals it. None if no rows merge."""
         if not check_type(self.merges_duplicates, bool, "merges_duplicates"):
@@ -105,7 +115,7 @@ class CorrelationSpec(ProblemSpec):
             check_type(self.affinity, str, "affinity") == "nearest_neighbors",
             "merges_duplicates requires affinity='nearest_neighbors'",
         )
-        first_occurrences = affinity.find_first_occurrences(_read_features(X))
+        first_occurrences = features.find_first_occurrences(self._read_features(X))
         has_duplicates = (first_occurrences != np.arange(len(first_occurrences))).any()
         return first_occurrences if has_duplicates else None
 
@@ -120,12 +130,16 @@ class CorrelationSpec(ProblemSpec):
             return *read_similarity(X, absent, threshold=threshold), 0.0
         if self.affinity == COMPONENT_AFFINITY:
             return *self._read_component_pairs(X), 0.0
-        X = _read_features(X)
+        rows = self._read_features(X)
         if self.affinity == "nearest_neighbors":
             if (first_occurrences := self.find_first_occurrences(X)) is not None:
-                X = X[np.unique(first_occurrences)]
-            n_links = check_integer(self.n_neighbors, 0, X.shape[0], "n_neighbors")
-            return *read_similarity(affinity.build_neighbor_graph(X, n_links)[0], 0.0), 0.0
+                rows = rows[np.unique(first_occurrences)]
+            n_links = check_integer(self.n_neighbors, 0, rows.shape[0], "n_neighbors")
+            return *read_similarity(affinity.build_neighbor_graph(rows, n_links)[0], 0.0), 0.0
+        return self.compute_kernel(rows)
+
+    def compute_kernel(self, X: Matrix) -> tuple[Matrix, float, float]:
+        """`compute_similarities` for the rbf or cosine affinity, on features already read."""
         affinity.check_dense_size(X.shape[0])
         if self.affinity == "cosine":
             similarities = affinity.compute_cosine(X, X)
@@ -204,8 +218,11 @@ class CorrelationSpec(ProblemSpec):
             "modularity requires a graph, threshold=0, absent=0 and a resolution in its range, got "
             f"affinity={self.affinity!r}, {threshold=}, {absent=} and {resolution=}",
         )
-        self_loops = read_diagonal(X) if self.affinity == "precomputed" else np.zeros(n_samples)
-        return OriginalModularityProblem(pairs, self_loops, resolution, constraints)
+        matrix = X if self.affinity == "precomputed" else None
+        original = OriginalModularityProblem(pairs, matrix, resolution, constraints)
+        if check_type(self.rounds_integers, bool, "rounds_integers"):
+            original.cost_error = original.to_user_cost(original.input_error)
+        return original
 
     def build_problem(self, X: Any, sample_weight: Any) -> OriginalCorrelationProblem:
         check_condition(sample_weight is None, "correlation clustering takes no sample_weight")

@@ -1,19 +1,16 @@
 """Similarities between rows of features, with errors that are bounded on any machine."""
 
 import math
-from typing import Any
 
 import numpy as np
 from scipy import sparse
 
 from ..._utils.chunks import iter_row_chunks
 from ..._utils.typing import Array, Matrix
-from ..distances import compute_distances, to_working_format
+from ..distances import compute_distances
 from ..error_bounds import compute_roundoff_bound
-from ..integer_residuals import compute_integer_residuals
-from ..sample_validation import check_samples
-from ..unique_rows import find_unique_rows
-from .neighbors import find_nearest_rows
+from .features import has_residuals
+from .neighbors import compute_all_distances, find_nearest_rows
 from .similarity_validation import check_entry_count
 
 # A dense affinity of this many rows takes under 4 GB at its peak.
@@ -28,16 +25,14 @@ def check_dense_size(n_rows: int) -> None:
         )
 
 
-def to_float64_features(X: Matrix) -> Matrix:
-    return to_working_format(X).astype(np.float64, copy=False)
-
-
 def _to_dense(rows: Matrix) -> Array:
     return rows.toarray() if sparse.issparse(rows) else rows
 
 
 def compute_cross_distances(X: Matrix, Y: Matrix) -> Array:
     """Euclidean distances between the rows of ``X`` and ``Y``, of shape (n_x, n_y)."""
+    if has_residuals(X) or has_residuals(Y):
+        return compute_all_distances(X, Y)
     distances = np.empty((X.shape[0], Y.shape[0]))
     for chunk in iter_row_chunks(X.shape[0], max(Y.shape)):
         distances[chunk] = compute_distances(Y, _to_dense(X[chunk])).T
@@ -71,22 +66,6 @@ def compute_cosine(X: Matrix, Y: Matrix) -> Array:
 def compute_kernel_error(X: Matrix) -> float:
     """A bound on the absolute error of a computed rbf or cosine similarity."""
     return compute_roundoff_bound(4 * X.shape[1] + 32) * (1e3 if sparse.issparse(X) else 1.0)
-
-
-def compute_integer_rbf_error(original: Any, gamma: float) -> float:
-    """The further error of an rbf similarity where float64 rounds the user's integer features.
-
-    A distance changes by at most two residual norms, and the kernel's slope is below sqrt(gamma).
-    """
-    if (residuals := compute_integer_residuals(original, check_samples(original))) is None:
-        return 0.0
-    return min(2.0 * math.sqrt(gamma) * math.sqrt((residuals**2).sum(axis=1).max()), 1.0)
-
-
-def find_first_occurrences(X: Matrix) -> Array:
-    """For each row of `to_float64_features`, the index of the first row that equals it."""
-    distinct_index = find_unique_rows(X, np.ones(X.shape[0], dtype=bool))[1]
-    return np.unique(distinct_index, return_index=True)[1][distinct_index]
 
 
 def build_neighbor_graph(X: Matrix, n_neighbors: int) -> tuple[Matrix, Array]:

@@ -8,6 +8,8 @@ bound, under "Modularity".
 import math
 import sys
 from fractions import Fraction
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -15,7 +17,9 @@ from ..._utils.typing import Array, Matrix
 from ..error_bounds import compute_roundoff_bound
 from ..integer_residuals import MAX_EXACT_INTEGER
 from .constraints import PairwiseConstraints
+from .exact_modularity import ExactModularityCosts
 from .original import OriginalCorrelationProblem
+from .similarity_validation import read_diagonal, read_residuals
 
 # Within this range no product of a resolution and two degrees overflows or underflows.
 MIN_RESOLUTION, MAX_RESOLUTION = 1e-9, 1e9
@@ -28,6 +32,9 @@ _MIN_EDGE_WEIGHT = 2.0**-400
 
 # A bound on the error that this causes in one weight of the problem.
 _MIN_WEIGHT_ERROR = 2.0**-280
+
+# A cost whose relative error could be larger is computed again, in exact arithmetic.
+_MAX_COST_ERROR = 5e-11
 
 
 def is_valid_resolution(resolution: float) -> bool:
@@ -43,6 +50,11 @@ def _round_up(value: Fraction) -> float:
     return 0.0 - _round_down(-value)
 
 
+def _round_cost(value: Fraction) -> float:
+    """Rounded as a bound is, so that an exact proof has the gap 0, but never down to 0."""
+    return _round_up(value) if value < sys.float_info.min else _round_down(value)
+
+
 def _check_edge_weights(first: Array, second: Array, weights: Array) -> None:
     if (is_invalid := ~(np.isfinite(weights) & (weights >= 0.0))).any():
         index = is_invalid.argmax()
@@ -50,11 +62,6 @@ def _check_edge_weights(first: Array, second: Array, weights: Array) -> None:
             "threshold='modularity' requires finite, non-negative edge weights, on the diagonal "
             f"too. Got {weights[index]} for the pair ({first[index]}, {second[index]}). For signed "
             "weights, use threshold=0."
-        )
-    if not weights.any():
-        raise ValueError(
-            "threshold='modularity' requires a graph with at least one edge of positive weight. "
-            "Got none, and the modularity of such a graph is undefined."
         )
 
 
@@ -73,7 +80,7 @@ def _scale_edge_weights(first: Array, weights: Array, n_nodes: int) -> tuple[Arr
     integers = scaled.astype(np.int64)
     if (integers != scaled).any():
         return scaled, Fraction(2) ** exponent, False
-    divisor = int(np.gcd.reduce(integers))
+    divisor = int(np.gcd.reduce(integers)) or 1
     # Conversion to float64 may have rounded larger integers.
     return scaled / divisor, divisor * Fraction(2) ** exponent, max_weight < MAX_EXACT_INTEGER
 
@@ -81,19 +88,22 @@ def _scale_edge_weights(first: Array, weights: Array, n_nodes: int) -> tuple[Arr
 class OriginalModularityProblem(OriginalCorrelationProblem):
     """``pairs`` is the symmetric CSR adjacency matrix without its diagonal, and is overwritten.
 
-    ``self_loops`` (n_samples,) is the diagonal. A node's ``mass`` is the ceiling of its scaled
-    degree, so masses are integers here too.
+    ``matrix`` is the user's precomputed matrix, if any, whose diagonal holds the self-loops. A
+    node's ``mass`` is the ceiling of its scaled degree, so masses are integers here too.
     """
 
     def __init__(
-        self, pairs: Matrix, self_loops: Array, resolution: float, constraints: PairwiseConstraints
+        self, pairs: Matrix, matrix: Any, resolution: float, constraints: PairwiseConstraints
     ):
         n_nodes, n_entries, row_counts = pairs.shape[0], pairs.nnz, np.diff(pairs.indptr)
         nodes = np.arange(n_nodes, dtype=np.int32)
         first, second = np.r_[np.repeat(nodes, row_counts), nodes], np.r_[pairs.indices, nodes]
-        weights = np.r_[pairs.data, self_loops]
+        weights = np.r_[pairs.data, np.zeros(n_nodes) if matrix is None else read_diagonal(matrix)]
         _check_edge_weights(first, second, weights)
+        residuals = None if matrix is None else read_residuals(matrix, first, second, weights)
+        weight_terms = [weights] if residuals is None else [weights, residuals]
         weights, unit, is_integral = _scale_edge_weights(first, weights, n_nodes)
+        is_integral &= residuals is None or not residuals.any()
         degrees = _compute_degrees(first, weights, n_nodes)
         total, mass = math.fsum(degrees), np.ceil(degrees)
         if unit * Fraction(total * (1.0 + resolution)) > sys.float_info.max:
@@ -102,6 +112,7 @@ class OriginalModularityProblem(OriginalCorrelationProblem):
                 "which does not change the modularity."
             )
         self.resolution, self.total_degree = resolution, float(unit * Fraction(total))
+        total = total or 1.0  # without edges, every weight and every modularity is 0
         self.degree_fractions = degrees / total
         self.weight_unit, self._modularity_unit = unit / Fraction(total), 2 / Fraction(total) ** 2
         observed, expected = weights * total, resolution * (degrees[first] * degrees[second])
@@ -127,18 +138,38 @@ class OriginalModularityProblem(OriginalCorrelationProblem):
                     pairs.data[p] = int(weights[p]) * int(total) - Fraction(resolution) * product
                 uncertain = uncertain[:0]
             self._uncertain_rows = first[uncertain]
+            self._exact_arguments = first, second, weight_terms, uncertain
+            self._edge_error, self._ceiling_excess = relative_error * magnitude, mass - degrees
         super().__init__(pairs, -resolution, 0.0, 0.0, constraints, mass, input_error=input_error)
-        self.cost_error = _round_up(Fraction(input_error) * self.weight_unit)
+        self.cost_error = 0.0  # `_refine_cost` leaves only a relative error
+
+    @cached_property
+    def _exact_costs(self) -> ExactModularityCosts:
+        return ExactModularityCosts(self.sample_problem, self.resolution, *self._exact_arguments)
+
+    def _refine_cost(self, cost: float, labels: Array) -> float:
+        if not self.input_error:
+            return cost
+        # The ceilings affect only the pairs within a cluster.
+        cluster_mass = np.bincount(labels, self.sample_problem.mass)
+        cluster_excess = np.bincount(labels, self._ceiling_excess)
+        ceiling_error = self.resolution * float(cluster_mass @ cluster_excess)
+        if self.to_user_cost(self._edge_error + ceiling_error) <= _MAX_COST_ERROR * cost:
+            return cost
+        return _round_cost(self._exact_costs.compute_cost(labels))
+
+    def compute_objective(self, labels: Array) -> float:
+        return self._refine_cost(super().compute_objective(labels), labels)
+
+    def compute_trivial_cost(self) -> float:
+        singletons = np.arange(self.sample_problem.n_points)
+        return self._refine_cost(super().compute_trivial_cost(), singletons)
 
     def to_user_bound(self, bound: float) -> float:
         return _round_down(Fraction(bound) * self.weight_unit)
 
     def to_user_cost(self, cost: float) -> float:
-        """Rounded as a bound is, so that an exact proof has the gap 0, but never down to 0."""
-        if not math.isfinite(cost):
-            return cost
-        value = Fraction(cost) * self.weight_unit
-        return _round_up(value) if value < sys.float_info.min else _round_down(value)
+        return _round_cost(Fraction(cost) * self.weight_unit) if math.isfinite(cost) else cost
 
     def compute_component_errors(self, costs: Array, safety_factor: float) -> Array:
         """Infinite where an uncertain sign could change the component, and else 0 at cost 0."""

@@ -13,9 +13,8 @@ from sklearn.neighbors import NearestNeighbors
 from ..._utils.chunks import iter_row_chunks
 from ..._utils.jit import jit_strict
 from ..._utils.typing import Array, Matrix
-from ..distances import to_canonical_csr
 from ..error_bounds import compute_roundoff_bound
-from ..unique_rows import find_unique_rows
+from .features import find_unique_features, round_features, to_csr_features
 
 # Candidates beyond n_neighbors, to detect whether rounding could have reordered the neighbors.
 _N_EXTRA_CANDIDATES = 8
@@ -34,7 +33,8 @@ def _compute_dense_distances(X: Array, Y: Array, candidates: Array, out: Array) 
         for c in range(candidates.shape[1]):
             j, total = candidates[i, c], 0.0
             for column in range(X.shape[1]):
-                total += (X[i, column] - Y[j, column]) ** 2
+                difference = X[i, column] - Y[j, column]
+                total += (difference.real + difference.imag) ** 2
             out[i, c] = total
 
 
@@ -52,42 +52,62 @@ def _compute_sparse_distances(
                 left = indices[p] if p < indptr[i + 1] else n_features
                 right = indices_y[q] if q < indptr_y[j + 1] else n_features
                 x, y = data[p] if left <= right else 0.0, data_y[q] if right <= left else 0.0
-                total += (x - y) ** 2
+                total += ((x - y).real + (x - y).imag) ** 2
                 p, q = p + (left <= right), q + (right <= left)
             out[i, c] = total
 
 
-def _sort_candidates(X: Matrix, Y: Matrix, candidates: Array) -> tuple[Array, Array]:
-    """``candidates`` (n_x, n_candidates) sorted by distance, and their squared distances."""
-    candidates, squared = np.sort(candidates, axis=1), np.empty(candidates.shape)
+def _compute_squared_distances(X: Matrix, Y: Matrix, candidates: Array) -> Array:
+    squared = np.empty(candidates.shape)
     if sparse.issparse(X):
         arrays = X.indptr, X.indices, X.data, Y.indptr, Y.indices, Y.data
         _compute_sparse_distances(*arrays, X.shape[1], candidates, squared)
     else:
         _compute_dense_distances(X, Y, candidates, squared)
+    return squared
+
+
+def _sort_candidates(X: Matrix, Y: Matrix, candidates: Array) -> tuple[Array, Array]:
+    """``candidates`` (n_x, n_candidates) sorted by distance, and their squared distances."""
+    candidates = np.sort(candidates, axis=1)
+    squared = _compute_squared_distances(X, Y, candidates)
     order = np.argsort(squared, axis=1, kind="stable")
     return np.take_along_axis(candidates, order, 1), np.take_along_axis(squared, order, 1)
 
 
-def _choose_scale_factor(max_abs: float) -> float:
-    """A power of two of at least 1: scaling down would make small distances underflow."""
+def _match_operands(X: Matrix, Y: Matrix) -> tuple[Matrix, Matrix, float]:
+    """``X`` and ``Y`` in one format, and a power of two to scale them by.
+
+    It is at least 1: scaling down would make small distances underflow.
+    """
+    if sparse.issparse(X) or sparse.issparse(Y):
+        X, Y = to_csr_features(X), to_csr_features(Y)
+    max_abs = float(max(abs(X).max(), abs(Y).max()))
     if (exponent := _MAX_EXPONENT - math.frexp(max_abs)[1]) < 0:
         raise ValueError(
             f"X has an entry of size {max_abs:.3g}, too large for squared distances in float64. "
             "Rescale X, or drop the row if the entry stands for a missing value."
         )
-    return 2.0 ** min(exponent, 1000)
+    return X, Y, 2.0 ** min(exponent, 1000)
+
+
+def compute_all_distances(X: Matrix, Y: Matrix) -> Array:
+    """Euclidean distances (n_x, n_y), for features that may have residuals."""
+    X, Y, scale = _match_operands(X, Y)
+    X, Y, distances = X * scale, Y * scale, np.empty((X.shape[0], Y.shape[0]))
+    for chunk in iter_row_chunks(*distances.shape):
+        candidates = np.tile(np.arange(Y.shape[0]), (len(distances[chunk]), 1))
+        distances[chunk] = np.sqrt(_compute_squared_distances(X[chunk], Y, candidates)) / scale
+    return distances
 
 
 def find_nearest_rows(X: Matrix, Y: Matrix, n_neighbors: int) -> tuple[Array, Array]:
     """The indices of the nearest rows of ``Y``, and their distances, both (n_x, n_neighbors)."""
-    if sparse.issparse(X) or sparse.issparse(Y):
-        X, Y = to_canonical_csr(X), to_canonical_csr(Y)
-    n_rows, scale = Y.shape[0], _choose_scale_factor(float(max(abs(X).max(), abs(Y).max())))
-    distinct, inverse = find_unique_rows(X, np.ones(X.shape[0], dtype=bool))
-    Y = Y * scale
-    origin = 0 if sparse.issparse(Y) else np.median(Y, axis=0)  # limits cancellation
-    search = NearestNeighbors().fit(Y - origin)
+    X, Y, scale = _match_operands(X, Y)
+    distinct, inverse = find_unique_features(X)
+    n_rows, Y = Y.shape[0], Y * scale
+    origin = 0 if sparse.issparse(Y) else np.median(Y.real, axis=0)  # limits cancellation
+    search = NearestNeighbors().fit(round_features(Y - origin))
 
     nearest = np.empty((len(distinct), n_neighbors), dtype=np.int64)
     distances, is_resolved = np.empty(nearest.shape), np.zeros(len(distinct), dtype=bool)
@@ -98,7 +118,7 @@ def find_nearest_rows(X: Matrix, Y: Matrix, n_neighbors: int) -> tuple[Array, Ar
         for chunk in iter_row_chunks(len(unresolved), width):
             rows = unresolved[chunk]
             queries = X[distinct[rows]] * scale
-            centered = queries - origin
+            centered = round_features(queries - origin)
             if is_exhaustive:
                 candidates = np.tile(np.arange(n_rows), (len(rows), 1))
             else:

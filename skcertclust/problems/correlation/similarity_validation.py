@@ -11,7 +11,7 @@ from ..._utils.chunks import iter_row_chunks
 from ..._utils.jit import jit_strict
 from ..._utils.typing import Array, Matrix
 from ..distances import to_canonical_csr
-from ..integer_residuals import MAX_EXACT_INTEGER, compute_integer_residuals
+from ..integer_residuals import MAX_EXACT_INTEGER, compute_integer_residuals, compute_residuals
 from ..sample_validation import sum_integer_duplicates
 from .dense_pairs import collect_nonzeros
 from .problem import build_csr
@@ -30,6 +30,12 @@ _NOT_FINITE_MESSAGE = (
     "'unknown' write the threshold. For 'never' or 'always', clip to a finite number, or use "
     "cannot_link or must_link."
 )
+
+
+class AsymmetryError(ValueError):
+    """The two entries of a pair differ by more than rounding."""
+
+    pair: tuple[int, int]
 
 
 def check_entry_count(n_entries: int, name: str, remedy: str) -> None:
@@ -200,15 +206,29 @@ def _check_asymmetry(S: Matrix, asymmetry: Array, strict: bool) -> None:
         return
     scale, i, j = _estimate_matrix_scale(S.T), int(i), int(j)
     if difference > SYMMETRY_TOLERANCE * (limit_scale(scale, max_asymmetric) if strict else scale):
-        raise ValueError(
+        error = AsymmetryError(
             f"The pair ({i}, {j}) has two similarities, {float(S[i, j])!r} and "
             f"{float(S[j, i])!r}. Give one triangle, or make the matrix symmetric, "
             "as by (S + S.T) / 2."
         )
+        error.pair = i, j
+        raise error
+
+
+def check_unmasked(S: Any, name: str, skip_diagonal: bool = False) -> None:
+    """Raise ValueError for a masked entry. Conversion to an array would drop the mask."""
+    for i, row in enumerate(S if isinstance(S, list | tuple) or np.ma.is_masked(S) else ()):
+        for j in np.flatnonzero(np.ma.getmask(row)):
+            if not (skip_diagonal and i == j):
+                raise ValueError(
+                    f"{name} is masked at the pair ({i}, {j}), and masked entries are not allowed. "
+                    "Replace them with numpy.ma.filled, or omit them from a sparse matrix."
+                )
 
 
 def check_matrix(S: Any) -> tuple[Any, Matrix]:
     """The user's matrix with its columns in the order of its rows, and that as an array or CSR."""
+    check_unmasked(S, "The similarity matrix", skip_diagonal=True)
     if is_dataframe(S):
         S = drop_repeated_names(reorder_columns(S, S.index))
     return S, check_array(
@@ -218,8 +238,20 @@ def check_matrix(S: Any) -> tuple[Any, Matrix]:
 
 def read_diagonal(S: Any) -> Array:
     """The diagonal (n_rows,) of a matrix that `read_similarity` accepts."""
+    check_unmasked(S, "The adjacency matrix")
     S = check_matrix(S)[1]
     return (extract_stored_entries(S) if sparse.issparse(S) else S).diagonal().astype(np.float64)
+
+
+def read_residuals(S: Any, first: Array, second: Array, values: Array) -> Array | None:
+    """The exact similarities of these pairs minus ``values``. None if float64 holds ``S``."""
+    original, S = check_matrix(S)
+    S = extract_stored_entries(S) if sparse.issparse(S) else S.astype(np.float64, copy=False)
+    if (residuals := compute_residuals(original, S)) is None:
+        return None
+    sides = (first, second), (second, first)
+    total = sum((S[side] - values) * (S[side] != 0.0) + residuals[side] for side in sides)
+    return np.where((S[sides[0]] != 0.0) & (S[sides[1]] != 0.0), 0.5 * total, total)
 
 
 def is_readable_in_blocks(original: Any, S: Matrix) -> bool:
