@@ -303,8 +303,6 @@ class SDPCorrelationClustering(ClusterMixin, BaseCertifiedEstimator):
         spec, original = build_problem(
             data, threshold, self.absent, must_link, cannot_link, resolution=resolution, **arguments
         )
-        if isinstance(similarity, KernelAffinity | KNeighborsAffinity):
-            spec = spec.record_columns(X)
         self.gamma_ = spec.gamma
         self.threshold_ = spec.threshold if resolution is None else "modularity"
         absent = 0.0 if isinstance(similarity, KernelAffinity | KNeighborsAffinity) else spec.absent

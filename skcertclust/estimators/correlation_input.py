@@ -130,6 +130,18 @@ def _read_component_pairs(data: Any, threshold: float | str) -> tuple[Matrix, fl
     return *dense_pairs.collect_component_pairs(iter_blocks(), components), value
 
 
+def _check_float_precision(data: Any) -> None:
+    """A threshold would amplify the rounding of np.longdouble, which no bound allows for."""
+    dtypes = data.dtypes if is_dataframe(data) else [getattr(data, "dtype", None)]
+    if any(isinstance(d, np.dtype) and d.kind == "f" and d.itemsize > 8 for d in dtypes):
+        S = similarity_validation.check_matrix(data)[1]
+        if (abs(S - S.astype(np.float64)) > 0.0).sum():
+            raise ValueError(
+                "The similarity matrix holds np.longdouble values that float64 would round. "
+                "Accept the rounding with S.astype(float)."
+            )
+
+
 def _describe_asymmetric_graph(S: Matrix, i: int, j: int) -> str:
     return (
         "threshold='modularity' requires a symmetric or triangular matrix. Got "
@@ -191,6 +203,8 @@ def build_problem(
     """
     spec = CorrelationSpec(affinity, gamma, n_neighbors, None, 0.0, None, None, None)
     spec = replace(spec, merges_duplicates=affinity == "nearest_neighbors")
+    if affinity == "precomputed" and resolution is None:
+        _check_float_precision(data)
     may_omit_pairs &= affinity == "precomputed" and must_link is None and resolution is None
     absent_score: float | None
     error, max_score = 0.0, -np.inf
@@ -224,4 +238,5 @@ def build_problem(
     if resolution is None:
         warn_if_threshold_is_max_score(threshold, max_score, absent_score)
     spec = replace(spec, threshold=threshold, resolution=resolution, **constraints)
+    spec = spec.record_columns(data)
     return _build_constrained_problem(spec, data, pairs, absent_score, error, first_occurrences)

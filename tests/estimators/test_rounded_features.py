@@ -104,3 +104,13 @@ def test_verify_matches_columns_by_name(affinity):
     assert certificate.verify(X[["size", "time"]]) == certificate.lower_bound
     with pytest.raises(CertificateError, match="column names"):
         certificate.verify(X.rename(columns={"size": "length"}))
+
+
+@pytest.mark.skipif(np.finfo(np.longdouble).nmant <= 52, reason="np.longdouble is float64 here.")
+@pytest.mark.parametrize("to_input", [np.asarray, sparse.csr_array, pd.DataFrame])
+def test_similarities_that_float64_would_round_are_refused(to_input):
+    S = np.array([[0, 2, -3], [2, 0, 1], [-3, 1, 0]], dtype=np.longdouble)
+    model = SDPCorrelationClustering("precomputed", threshold=0)
+    assert model.fit(to_input(S)).certificate_.objective == 1.0
+    with pytest.raises(ValueError, match=r"longdouble.*astype\(float\)"):
+        model.fit(to_input(S / 7))

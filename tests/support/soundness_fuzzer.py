@@ -186,6 +186,13 @@ def check_modularity_bounds(data, optimum, certificate):
         exact_oracle.compute_modularity(data.adjacency, data.threshold, labels)
         for labels in (certificate.labels, optimum.labels)
     )
+    weights = data.exact_problem[0][np.triu_indices(len(certificate.labels), 1)]
+    for claimed, exact in (
+        (certificate.objective, data.partition_costs.compute_cost(certificate.labels)),
+        (certificate.best_objective, data.partition_costs.compute_cost(certificate.best_labels)),
+        (certificate.trivial_cost, sum(weights[weights > 0])),
+    ):
+        assert abs(Fraction(claimed) - exact) <= exact / 10**10 + Fraction(5e-324), "wrong cost"
     assert maximum <= upper_bound, "false upper bound on modularity"
     assert abs(modularity - expected) <= 1e-13 * (1 + data.threshold), "wrong modularity"
 

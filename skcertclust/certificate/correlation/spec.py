@@ -2,13 +2,14 @@
 
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
 from ..._utils.typing import Array, Matrix
+from ...problems.column_names import match_columns
 from ...problems.correlation import affinity, dense_pairs, features, similarity_validation
 from ...problems.correlation.constraints import (
     MAX_EXPANDED_PAIRS,
@@ -18,7 +19,11 @@ from ...problems.correlation.constraints import (
 from ...problems.correlation.modularity import OriginalModularityProblem, is_valid_resolution
 from ...problems.correlation.original import ComponentRestrictedProblem, OriginalCorrelationProblem
 from ...problems.correlation.problem import build_csr
-from ...problems.correlation.similarity_validation import read_similarity
+from ...problems.correlation.similarity_validation import (
+    is_dataframe,
+    read_similarity,
+    reorder_columns,
+)
 from ...problems.sample_validation import check_samples
 from ..field_validation import (
     check_condition,
@@ -31,6 +36,10 @@ from ..problem_spec import ProblemSpec
 
 # The ``affinity`` of a precomputed dense matrix that is read as a `ComponentRestrictedProblem`.
 COMPONENT_AFFINITY = "precomputed-components"
+
+
+def _order_columns_by_index(S: Any) -> Any:
+    return reorder_columns(S, S.index) if is_dataframe(S) else S
 
 
 def _add_duplicate_links(
@@ -94,6 +103,16 @@ class CorrelationSpec(ProblemSpec):
     resolution: float | None = None
     rounds_integers: bool = False
 
+    def record_columns(self, X: Any) -> Self:
+        is_pairwise = self.affinity in ("precomputed", COMPONENT_AFFINITY)
+        return super().record_columns(_order_columns_by_index(X) if is_pairwise else X)
+
+    def read_data(self, X: Any, n_labels: int) -> Any:
+        if check_type(self.affinity, str, "affinity") in ("precomputed", COMPONENT_AFFINITY):
+            X = match_columns(_order_columns_by_index(X), self.feature_names, "X", is_pairwise=True)
+        check_type(self.rounds_integers, bool, "rounds_integers")
+        return super().read_data(X, n_labels)
+
     def describe_constraints(self) -> str:
         names = ["must_link"] * (self.must_link is not None)
         names += ["cannot_link"] * (
@@ -103,7 +122,7 @@ class CorrelationSpec(ProblemSpec):
 
     def _read_features(self, X: Any) -> Matrix:
         # A cosine does not amplify the relative error of its operands, as a difference does.
-        if check_type(self.rounds_integers, bool, "rounds_integers") or self.affinity == "cosine":
+        if self.rounds_integers or self.affinity == "cosine":
             return features.to_float64_features(check_samples(X))
         return features.add_residuals(X, check_samples(X))
 
@@ -220,7 +239,7 @@ class CorrelationSpec(ProblemSpec):
         )
         matrix = X if self.affinity == "precomputed" else None
         original = OriginalModularityProblem(pairs, matrix, resolution, constraints)
-        if check_type(self.rounds_integers, bool, "rounds_integers"):
+        if self.rounds_integers:
             original.cost_error = original.to_user_cost(original.input_error)
         return original
 

@@ -81,7 +81,7 @@ class KMeansSpec(ProblemSpec):
         fields = {"n_features": original.X.shape[1], "feature_names": original.feature_names}
         if original.size_limits is None:
             return KMeansSpec(*values, **fields)
-        return SizeLimitedKMeansSpec(*values, **fields, **original.size_limits._asdict())
+        return SizeLimitedKMeansSpec(*values, **fields | original.size_limits._asdict())
 
     def _validate_centers(self, k: int, n_features: int) -> Array | None:
         if self.center_columns is None:

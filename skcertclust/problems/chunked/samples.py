@@ -179,11 +179,11 @@ class InMemorySamples(ChunkedSamples):
         if self._X.ndim != 2:
             raise ValueError(f"X must have 2 dimensions, got shape {self._X.shape}")
         super().__init__(list(iter_row_chunks(*self._X.shape)), self._X.shape[1])
-        self._weights = None
+        self._weights: Array | None = None
         if sample_weight is not None:
             self._weights = check_weights(sample_weight, self.n_samples)
 
-    def _run_on_rows[T](self, task: BlockTask[T], rows: slice | Array) -> T:
+    def _run_on_rows[T](self, task: BlockTask[T], rows: Any) -> T:
         weights = None if self._weights is None else self._weights[rows]
         return task(cast_block(self._X[rows], "X"), weights)
 
