@@ -14,7 +14,7 @@ from sklearn.datasets import make_blobs
 from skcertclust import CertificateError, CertifiedKMeans, SDPCorrelationClustering, certify_kmeans
 from skcertclust.problems.kmeans.original import OriginalKMeansProblem
 
-X = make_blobs(3200, 3, centers=4, cluster_std=0.3, random_state=0)[0]
+X, _, CENTERS = make_blobs(3200, 3, centers=4, cluster_std=0.3, random_state=0, return_centers=True)
 TABLE = pd.DataFrame(X, columns=["a", "b", "c"])
 
 pytestmark = pytest.mark.filterwarnings("ignore:Number of distinct clusters")
@@ -72,7 +72,7 @@ def test_centers_are_matched_by_name():
 
 @pytest.mark.parametrize("columns", ["cab", "bdca", "ba"])
 def test_warm_start_keeps_the_cluster_numbers_by_column_name(columns):
-    model = CertifiedKMeans(4, init=X[[9, 2, 0, 1]], warm_start=True, effort=0, random_state=0)
+    model = CertifiedKMeans(4, init=CENTERS, warm_start=True, effort=0, random_state=0)
     expected = model.fit(TABLE).labels_
     table = TABLE.assign(d=100.0 + (np.arange(3200) < 5))[list(columns)]
     assert np.mean(model.set_params(init="k-means++").fit(table).labels_ == expected) > 0.99
