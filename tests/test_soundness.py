@@ -94,6 +94,15 @@ def assert_all_pass(cases):
             "no effort",
             2120166180,
         ),
+        # A subnormal cost is rounded up.
+        (
+            "chunked",
+            ("outlier", 8, 3, -150, 0.0, "none", "changing"),
+            "certify",
+            "auto",
+            "exact",
+            3492969079,
+        ),
         # The incumbent's cost underflows to 0.
         (
             "modularity",

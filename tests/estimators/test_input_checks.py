@@ -64,7 +64,7 @@ def test_rounding_is_accepted_at_a_large_scale():
 
 
 def test_masked_similarity_is_missing():
-    with pytest.raises(ValueError, match=r"pair \(0, 2\) is nan"):
+    with pytest.raises(ValueError, match=r"masked at the pair \(0, 2\)"):
         make_precomputed_model().fit(np.ma.masked_less(SIGNS, 0))
 
 

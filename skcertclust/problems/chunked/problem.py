@@ -87,8 +87,9 @@ def _sum_chunk(centers: Array, chunk: Chunk) -> tuple[Array, float, float]:
 def _combine_sums(results: list[tuple[Array, float, float]]) -> ClusterSums:
     chunk_sums, costs, upscaled_costs = zip(*results)
     sums, cost = np.sum(chunk_sums, axis=0), sum(costs)
-    if upscaled := sum(upscaled_costs):  # a positive cost is never reported as 0
-        cost += max(math.ldexp(upscaled, -2 * _UPSCALE_EXPONENT), math.ulp(0.0))
+    small_cost = math.ldexp(sum(upscaled_costs), -2 * _UPSCALE_EXPONENT)
+    is_rounded_down = math.ldexp(small_cost, 2 * _UPSCALE_EXPONENT) < sum(upscaled_costs)
+    cost += small_cost + is_rounded_down * math.ulp(0.0)  # a cost is never understated
     return ClusterSums(sums[:, -1], sums[:, :-1], cost)
 
 
@@ -216,6 +217,10 @@ class OriginalChunkedProblem(OriginalProblem):
 
     def compute_trivial_cost(self) -> float:
         return self.problem.one_cluster[1]
+
+    def compute_cost_tolerance(self, cost: float) -> float:
+        """Format version 2 rounded a subnormal cost to the nearest float, and never to 0."""
+        return math.ulp(0.0) * (cost > math.ulp(0.0))
 
     def to_sample_labels(self, point_labels: Array) -> Array:
         raise NotImplementedError
