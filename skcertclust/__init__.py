@@ -3,11 +3,11 @@
 from importlib.metadata import version
 
 from .certificate import Certificate, CertificateError
-from .estimators.correlation import SDPCorrelationClustering, certify_correlation
-from .estimators.edge_list import similarity_from_pairs
-from .estimators.kmeans import CertifiedKMeans
-from .estimators.kmeans_certify import certify_kmeans
-from .estimators.path import kmeans_path
+from .estimators.correlation.edge_list import similarity_from_pairs
+from .estimators.correlation.estimator import SDPCorrelationClustering, certify_correlation
+from .estimators.kmeans.certify import certify_kmeans
+from .estimators.kmeans.estimator import CertifiedKMeans
+from .estimators.kmeans.path import kmeans_path
 from .plotting import CertificateDisplay, KMeansPathDisplay
 
 __version__ = version("skcertclust")

@@ -5,7 +5,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from ..estimators.path import kmeans_path
+from ..estimators.kmeans.path import kmeans_path
 from ._utils import add_legend, draw_band, get_axes, get_axes_pair, import_pyplot
 
 _COLUMNS = ("n_clusters", "inertia", "lower_bound")

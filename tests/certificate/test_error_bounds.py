@@ -35,7 +35,7 @@ from skcertclust.certificate.kmeans.outlier_reduction import compute_min_merge_c
 from skcertclust.certificate.kmeans.spec import KMeansSpec
 from skcertclust.certificate.proof import Proof
 from skcertclust.certificate.sdp_dual import CorrelationSDPProof, KMeansSDPProof
-from skcertclust.estimators.correlation_input import build_problem
+from skcertclust.estimators.correlation.input import build_problem
 from skcertclust.problems.correlation import objective_integrality
 from skcertclust.problems.correlation.problem import CorrelationProblem, build_symmetric_csr
 from skcertclust.problems.error_bounds import (

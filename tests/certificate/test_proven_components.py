@@ -13,7 +13,7 @@ from scipy.sparse.csgraph import connected_components
 
 from skcertclust import CertificateError, certify_correlation
 from skcertclust.certificate.correlation import spec
-from skcertclust.estimators import correlation_input
+from skcertclust.estimators.correlation import input as correlation_input
 from skcertclust.problems.correlation.problem import CorrelationProblem, build_symmetric_csr
 
 

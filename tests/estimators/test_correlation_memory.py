@@ -15,7 +15,8 @@ from sklearn.datasets import make_blobs
 from skcertclust import CertificateError, SDPCorrelationClustering, certify_correlation
 from skcertclust._utils import chunks
 from skcertclust.certificate.correlation import spec
-from skcertclust.estimators import correlation_input, forced_methods
+from skcertclust.estimators.correlation import forced_methods
+from skcertclust.estimators.correlation import input as correlation_input
 from skcertclust.problems.correlation import dense_pairs, neighbors
 from skcertclust.solvers import budget
 from skcertclust.solvers.correlation import connected_components, decomposition_bound, solve

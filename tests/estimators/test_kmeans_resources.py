@@ -11,7 +11,7 @@ from scipy import sparse
 
 from skcertclust import CertificateError, CertifiedKMeans, certify_kmeans, kmeans_path
 from skcertclust._utils import jit
-from skcertclust.estimators.kmeans_centers import match_centers
+from skcertclust.estimators.kmeans.centers import match_centers
 from skcertclust.solvers import budget as budget_module
 from skcertclust.solvers.kmeans import path as path_module
 

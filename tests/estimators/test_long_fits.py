@@ -189,7 +189,9 @@ def test_a_warm_correlation_fit_draws_the_same_subsample(monkeypatch):
     def draw_gamma(X, threshold, rng):
         return rng.uniform(0.1, 1.0), threshold
 
-    monkeypatch.setattr("skcertclust.estimators.correlation.choose_rbf_parameters", draw_gamma)
+    monkeypatch.setattr(
+        "skcertclust.estimators.correlation.estimator.choose_rbf_parameters", draw_gamma
+    )
     model = SDPCorrelationClustering(warm_start=True, effort=0)
     assert model.fit(NOISE).gamma_ == model.fit(NOISE).gamma_ != clone(model).fit(NOISE).gamma_
 

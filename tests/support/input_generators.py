@@ -17,7 +17,7 @@ from skcertclust import (
     certify_kmeans,
 )
 from skcertclust.certificate.kmeans.spec import KMeansSpec, SizeLimitedKMeansSpec
-from skcertclust.estimators.correlation_input import build_problem
+from skcertclust.estimators.correlation.input import build_problem
 from skcertclust.problems import distances
 
 SHAPES = ("normal", "blobs", "lattice", "near ties", "one-hot", "powers", "outlier", "far groups")

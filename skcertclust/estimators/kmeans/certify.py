@@ -2,19 +2,19 @@
 
 from typing import Any
 
-from .._utils.threads import manage_threads
-from ..certificate import Certificate
-from ..certificate.kmeans.spec import KMeansSpec
-from ..problems.column_names import get_column_names
-from ..problems.lazy_arrays import is_dask_collection
-from ..problems.sample_validation import check_samples
-from ..solvers.kmeans.sample_assignment import assign_within_limits
-from ..solvers.kmeans.solve import solve
-from . import kmeans_dask
-from .alignment import get_sample_index
-from .kmeans_input import build_kmeans_problem, check_centers, check_sample_count
-from .label_encoding import encode_labels
-from .param_validation import KMEANS_CONSTRAINTS, validate_parameters
+from ..._utils.threads import manage_threads
+from ...certificate import Certificate
+from ...certificate.kmeans.spec import KMeansSpec
+from ...problems.column_names import get_column_names
+from ...problems.lazy_arrays import is_dask_collection
+from ...problems.sample_validation import check_samples
+from ...solvers.kmeans.sample_assignment import assign_within_limits
+from ...solvers.kmeans.solve import solve
+from ..alignment import get_sample_index
+from ..label_encoding import encode_labels
+from ..param_validation import KMEANS_CONSTRAINTS, validate_parameters
+from . import dask_arrays
+from .input import build_kmeans_problem, check_centers, check_sample_count
 
 
 def certify_kmeans(
@@ -63,8 +63,8 @@ def certify_kmeans(
         actual = "neither" if labels is None else "both"
         raise ValueError(f"Give either labels or centers, and not both. Got {actual}.")
     if is_dask_collection(X):
-        kmeans_dask.check_no_size_limits(size_min, size_max)
-        certificate = kmeans_dask.certify_clustering(
+        dask_arrays.check_no_size_limits(size_min, size_max)
+        certificate = dask_arrays.certify_clustering(
             X, labels, centers, sample_weight, options, rng, store_proof
         )
         return certificate if store_proof else certificate._drop_proof()

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from .._utils.jit import jit_strict
-from .._utils.typing import Array, Matrix
-from ..problems.correlation.original import OriginalCorrelationProblem
-from ..problems.correlation.problem import build_csr
+from ..._utils.jit import jit_strict
+from ..._utils.typing import Array, Matrix
+from ...problems.correlation.original import OriginalCorrelationProblem
+from ...problems.correlation.problem import build_csr
 
 
 @jit_strict

@@ -11,13 +11,13 @@ from scipy import sparse
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_array
 
-from .._utils.typing import Array, Matrix
-from ..problems.column_names import get_column_names, match_columns
-from ..problems.integer_residuals import compute_integer_residuals
-from ..problems.kmeans.original import OriginalKMeansProblem
-from ..problems.kmeans.size_limits import SizeLimits
-from ..problems.sample_validation import check_weights, read_values
-from .alignment import check_same_index
+from ..._utils.typing import Array, Matrix
+from ...problems.column_names import get_column_names, match_columns
+from ...problems.integer_residuals import compute_integer_residuals
+from ...problems.kmeans.original import OriginalKMeansProblem
+from ...problems.kmeans.size_limits import SizeLimits
+from ...problems.sample_validation import check_weights, read_values
+from ..alignment import check_same_index
 
 
 def check_centers(

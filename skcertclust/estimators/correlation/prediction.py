@@ -8,19 +8,19 @@ import numpy as np
 from scipy import sparse
 from sklearn.utils import check_array
 
-from .._utils.chunks import iter_row_chunks
-from .._utils.typing import Array, Matrix
-from ..problems.correlation import affinity, features
-from ..problems.correlation.modularity import OriginalModularityProblem
-from ..problems.correlation.neighbors import find_nearest_rows
-from ..problems.correlation.similarity_validation import (
+from ..._utils.chunks import iter_row_chunks
+from ..._utils.typing import Array, Matrix
+from ...problems.correlation import affinity, features
+from ...problems.correlation.modularity import OriginalModularityProblem
+from ...problems.correlation.neighbors import find_nearest_rows
+from ...problems.correlation.similarity_validation import (
     check_finite_entries,
     check_unmasked,
     extract_stored_entries,
     is_dataframe,
     reorder_columns,
 )
-from ..solvers.cost_model import PARALLEL_SPEEDUP, estimate_work
+from ...solvers.cost_model import PARALLEL_SPEEDUP, estimate_work
 
 # On small data, a row has at most this fraction of the distinct rows as its neighbors.
 _MAX_NEIGHBOR_FRACTION = 0.25

@@ -5,11 +5,11 @@ from functools import cmp_to_key
 import numpy as np
 from scipy.optimize import linear_sum_assignment
 
-from .._utils.chunks import iter_row_chunks
-from .._utils.typing import Array
-from ..problems.distances import compute_distances, find_nearest_centers
-from ..problems.kmeans.original import OriginalKMeansProblem
-from ..solvers.state import SolverState
+from ..._utils.chunks import iter_row_chunks
+from ..._utils.typing import Array
+from ...problems.distances import compute_distances, find_nearest_centers
+from ...problems.kmeans.original import OriginalKMeansProblem
+from ...solvers.state import SolverState
 
 # Up to this many centers are matched optimally, which takes a square matrix.
 _MAX_EXACT_MATCHING = 2048

@@ -4,11 +4,11 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from .._utils.typing import Array, Matrix
-from ..problems.kmeans.original import OriginalKMeansProblem
-from ..problems.sample_validation import check_samples
-from ..solvers.kmeans.heuristics.initialization import find_initial_labels
-from .kmeans_input import check_centers
+from ..._utils.typing import Array, Matrix
+from ...problems.kmeans.original import OriginalKMeansProblem
+from ...problems.sample_validation import check_samples
+from ...solvers.kmeans.heuristics.initialization import find_initial_labels
+from .input import check_centers
 
 
 def get_fitted_names(estimator: Any) -> tuple[str, ...] | None:

@@ -10,10 +10,10 @@ import numpy as np
 from scipy import sparse
 from sklearn.utils import gen_batches
 
-from .._utils.jit import as_read_only, jit_fastmath
-from .._utils.threads import run_over_rows
-from .._utils.typing import Array, Matrix
-from ..problems.distances import compute_distances, find_nearest_centers, get_csr_arrays
+from ..._utils.jit import as_read_only, jit_fastmath
+from ..._utils.threads import run_over_rows
+from ..._utils.typing import Array, Matrix
+from ...problems.distances import compute_distances, find_nearest_centers, get_csr_arrays
 
 # Differences are as fast with fewer features or rows, or on less arithmetic, than this.
 _MIN_FEATURES = 24

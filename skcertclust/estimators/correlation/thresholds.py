@@ -6,8 +6,8 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from .._utils.typing import Array
-from .input_checks import warn_caller
+from ..._utils.typing import Array
+from ..input_checks import warn_caller
 
 # An unscored pair weighs this fraction of the mean positive weight, negated. Of the values from
 # 0.02 to 0.2, it gave the best mean pairwise F1 on the linkage benchmark.

@@ -7,36 +7,36 @@ from typing import Any
 
 import numpy as np
 
-from .._utils.labels import downcast_integers
-from .._utils.typing import Array
-from ..certificate import Certificate
-from ..certificate.chunked.spec import ChunkedKMeansSpec
-from ..problems.chunked.problem import ChunkedKMeansProblem, OriginalChunkedProblem
-from ..problems.chunked.samples import ChunkedSamples, load_chunk
-from ..solvers.chunked.dask_config import count_concurrent_tasks, count_parts
-from ..solvers.chunked.search import run_lloyd_passes, search_coreset
-from ..solvers.chunked.solve import PartsPlan, check_proof_size, solve_chunked
-from ..solvers.method import SolverOptions
-from ..solvers.result import SolveResult
-from . import kmeans_predict
-from .base import FitPlan
-from .kmeans_centers import order_centers
-from .kmeans_init import InitialSearch
-from .kmeans_input import check_centers, check_sample_count, warn_if_too_few_points
-from .label_encoding import encode_labels
-from .warm_start import check_previous_proof
+from ..._utils.labels import downcast_integers
+from ..._utils.typing import Array
+from ...certificate import Certificate
+from ...certificate.chunked.spec import ChunkedKMeansSpec
+from ...problems.chunked.problem import ChunkedKMeansProblem, OriginalChunkedProblem
+from ...problems.chunked.samples import ChunkedSamples, load_chunk
+from ...solvers.chunked.dask_config import count_concurrent_tasks, count_parts
+from ...solvers.chunked.search import run_lloyd_passes, search_coreset
+from ...solvers.chunked.solve import PartsPlan, check_proof_size, solve_chunked
+from ...solvers.method import SolverOptions
+from ...solvers.result import SolveResult
+from ..base import FitPlan
+from ..label_encoding import encode_labels
+from ..warm_start import check_previous_proof
+from . import prediction
+from .centers import order_centers
+from .initialization import InitialSearch
+from .input import check_centers, check_sample_count, warn_if_too_few_points
 
 _NO_LABELS = np.empty(0, dtype=np.int8)
 
 
 def check_array(X: Any) -> Any:
-    from ..problems.chunked.dask_samples import check_dask_array  # Dask is optional
+    from ...problems.chunked.dask_samples import check_dask_array  # Dask is optional
 
     return check_dask_array(X)
 
 
 def _open_samples(X: Any, sample_weight: Any) -> ChunkedSamples:
-    from ..problems.chunked.dask_samples import DaskSamples
+    from ...problems.chunked.dask_samples import DaskSamples
 
     return DaskSamples(X, sample_weight)
 
@@ -144,13 +144,13 @@ def certify_clustering(
 def _predict_block(centers: Array, block: Array) -> Array:
     if not len(block):
         return np.empty(0, np.int32)
-    return kmeans_predict.predict(load_chunk(block, None).X, centers)
+    return prediction.predict(load_chunk(block, None).X, centers)
 
 
 def _transform_block(centers: Array, dtype: type, block: Array) -> Array:
     if not len(block):
         return np.empty((0, len(centers)), dtype)
-    return kmeans_predict.transform(load_chunk(block, None).X, centers).astype(dtype, copy=False)
+    return prediction.transform(load_chunk(block, None).X, centers).astype(dtype, copy=False)
 
 
 def predict(X: Any, centers: Array) -> Any:

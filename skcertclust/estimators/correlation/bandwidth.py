@@ -10,11 +10,11 @@ from scipy import linalg, sparse
 from scipy.spatial.distance import pdist, squareform
 from sklearn.metrics import silhouette_score
 
-from .._utils.typing import Array, Matrix
-from ..problems.correlation.affinity import apply_rbf, compute_cosine, compute_cross_distances
-from ..problems.correlation.problem import CorrelationProblem, build_csr
-from ..solvers.correlation.heuristics.iterated_search import find_initial_labels
-from ..solvers.progress import run_to_completion
+from ..._utils.typing import Array, Matrix
+from ...problems.correlation.affinity import apply_rbf, compute_cosine, compute_cross_distances
+from ...problems.correlation.problem import CorrelationProblem, build_csr
+from ...solvers.correlation.heuristics.iterated_search import find_initial_labels
+from ...solvers.progress import run_to_completion
 
 type Candidates = dict[float, tuple[float, int]]
 

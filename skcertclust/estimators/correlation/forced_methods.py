@@ -4,12 +4,12 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from .._utils.chunks import iter_row_chunks
-from .._utils.typing import Array
-from ..problems.correlation.affinity import compute_kernel_error
-from ..problems.correlation.union_find import join_dense_pairs, label_components
-from ..solvers.correlation.methods import check_component_size, get_max_points
-from .correlation_predict import KernelAffinity
+from ..._utils.chunks import iter_row_chunks
+from ..._utils.typing import Array
+from ...problems.correlation.affinity import compute_kernel_error
+from ...problems.correlation.union_find import join_dense_pairs, label_components
+from ...solvers.correlation.methods import check_component_size, get_max_points
+from .prediction import KernelAffinity
 from .thresholds import resolve_threshold
 
 

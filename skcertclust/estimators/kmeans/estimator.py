@@ -8,24 +8,24 @@ from sklearn.base import ClassNamePrefixFeaturesOutMixin, ClusterMixin, Transfor
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from .._utils.typing import Array, Matrix
-from ..certificate.kmeans.spec import KMeansSpec
-from ..problems.distances import compute_assignment_cost
-from ..problems.kmeans.original import OriginalKMeansProblem
-from ..problems.lazy_arrays import is_dask_collection
-from ..problems.sample_validation import check_samples, check_weights
-from ..solvers.kmeans.methods import check_kmeans_method
-from ..solvers.kmeans.sample_assignment import assign_within_limits
-from ..solvers.kmeans.solve import solve
-from ..solvers.method import SolverOptions
-from ..solvers.result import SolveResult
-from . import kmeans_dask, kmeans_predict
-from .base import BaseCertifiedEstimator, FitPlan
-from .kmeans_centers import compute_final_centers
-from .kmeans_init import InitialSearch, get_fitted_names
-from .kmeans_input import build_kmeans_problem, check_sample_count, warn_if_too_few_points
-from .param_validation import KMEANS_CONSTRAINTS
-from .warm_start import check_previous_proof, has_same_data
+from ..._utils.typing import Array, Matrix
+from ...certificate.kmeans.spec import KMeansSpec
+from ...problems.distances import compute_assignment_cost
+from ...problems.kmeans.original import OriginalKMeansProblem
+from ...problems.lazy_arrays import is_dask_collection
+from ...problems.sample_validation import check_samples, check_weights
+from ...solvers.kmeans.methods import check_kmeans_method
+from ...solvers.kmeans.sample_assignment import assign_within_limits
+from ...solvers.kmeans.solve import solve
+from ...solvers.method import SolverOptions
+from ...solvers.result import SolveResult
+from ..base import BaseCertifiedEstimator, FitPlan
+from ..param_validation import KMEANS_CONSTRAINTS
+from ..warm_start import check_previous_proof, has_same_data
+from . import dask_arrays, prediction
+from .centers import compute_final_centers
+from .initialization import InitialSearch, get_fitted_names
+from .input import build_kmeans_problem, check_sample_count, warn_if_too_few_points
 
 
 def build_fitted_attributes(
@@ -210,7 +210,7 @@ class CertifiedKMeans(
         self, X: Any, options: SolverOptions, rng: np.random.Generator, **fit_params: Any
     ) -> FitPlan:
         if is_dask_collection(X):
-            return kmeans_dask.plan_fit(self, X, fit_params["sample_weight"], options, rng)
+            return dask_arrays.plan_fit(self, X, fit_params["sample_weight"], options, rng)
         previous_names = get_fitted_names(self)
         raw_X, X = X, check_samples(X, self)
         k = int(self.n_clusters)
@@ -240,7 +240,7 @@ class CertifiedKMeans(
         """Validate X against the centers, which a user may replace. Kernels check no indices."""
         check_is_fitted(self)
         if is_dask_collection(X):
-            shape = kmeans_dask.check_array(X).shape
+            shape = dask_arrays.check_array(X).shape
         else:
             shape = (X := check_samples(X, self, reset=False)).shape
         centers = np.ascontiguousarray(self.cluster_centers_)
@@ -263,7 +263,7 @@ class CertifiedKMeans(
         labels : ndarray of shape (n_samples,)
             Indices into ``cluster_centers_``. Lazy for a Dask array.
         """
-        predict = kmeans_dask.predict if is_dask_collection(X) else kmeans_predict.predict
+        predict = dask_arrays.predict if is_dask_collection(X) else prediction.predict
         return predict(*self._check_test_data(X))
 
     def transform(self, X: Any) -> Array:
@@ -279,7 +279,7 @@ class CertifiedKMeans(
         distances : ndarray of shape (n_samples, n_clusters)
             In float32 for float32 input. Lazy for a Dask array.
         """
-        transform = kmeans_dask.transform if is_dask_collection(X) else kmeans_predict.transform
+        transform = dask_arrays.transform if is_dask_collection(X) else prediction.transform
         return transform(*self._check_test_data(X))
 
     def fit_transform(
@@ -296,7 +296,7 @@ class CertifiedKMeans(
         """The negated inertia of the centers on these samples. It always prefers more clusters."""
         X, centers = self._check_test_data(X)
         if is_dask_collection(X):
-            return -kmeans_dask.compute_inertia(X, sample_weight, centers)
+            return -dask_arrays.compute_inertia(X, sample_weight, centers)
         weights = check_weights(sample_weight, X.shape[0])
         return -compute_assignment_cost(X, centers, weights)[1]
 

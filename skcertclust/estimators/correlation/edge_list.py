@@ -10,15 +10,15 @@ from uuid import UUID
 import numpy as np
 from scipy import sparse
 
-from .._utils.typing import Array, Matrix
-from ..problems.correlation.problem import build_csr
-from ..problems.correlation.similarity_validation import (
+from ..._utils.typing import Array, Matrix
+from ...problems.correlation.problem import build_csr
+from ...problems.correlation.similarity_validation import (
     SYMMETRY_TOLERANCE,
     estimate_scale,
     limit_scale,
 )
-from .input_checks import warn_caller
-from .label_encoding import check_id_precision, factorize_values, is_missing_id, to_column
+from ..input_checks import warn_caller
+from ..label_encoding import check_id_precision, factorize_values, is_missing_id, to_column
 
 _TWO_TABLES_ADVICE = (
     "If left and right are row numbers of two tables, make the ids distinct, such as ('left', 1) "

@@ -8,24 +8,24 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
-from .._utils.chunks import iter_row_chunks
-from .._utils.labels import downcast_integers
-from .._utils.typing import Array, Matrix
-from ..certificate.correlation.spec import COMPONENT_AFFINITY, CorrelationSpec
-from ..problems.correlation import dense_pairs, similarity_validation
-from ..problems.correlation.constraints import count_group_pairs
-from ..problems.correlation.original import OriginalCorrelationProblem
-from ..problems.correlation.similarity_validation import (
+from ..._utils.chunks import iter_row_chunks
+from ..._utils.labels import downcast_integers
+from ..._utils.typing import Array, Matrix
+from ...certificate.correlation.spec import COMPONENT_AFFINITY, CorrelationSpec
+from ...problems.correlation import dense_pairs, similarity_validation
+from ...problems.correlation.constraints import count_group_pairs
+from ...problems.correlation.original import OriginalCorrelationProblem
+from ...problems.correlation.similarity_validation import (
     AsymmetryError,
     check_unmasked,
     is_dataframe,
     read_similarity,
     reorder_columns,
 )
-from ..problems.integer_residuals import MAX_EXACT_INTEGER
+from ...problems.integer_residuals import MAX_EXACT_INTEGER
+from ..label_encoding import check_id_precision, factorize_values, is_missing_id, to_column
+from ..param_validation import is_count
 from .cannot_link_pairs import compute_pair_limit, select_cannot_link_pairs
-from .label_encoding import check_id_precision, factorize_values, is_missing_id, to_column
-from .param_validation import is_count
 from .thresholds import resolve_absent, resolve_threshold, warn_if_threshold_is_max_score
 
 # From this many rows on, a dense matrix is searched for components before its pairs are stored.

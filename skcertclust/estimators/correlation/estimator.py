@@ -9,28 +9,33 @@ from sklearn.base import ClusterMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from .._utils.threads import manage_threads
-from .._utils.typing import Array, Matrix
-from ..certificate import Certificate
-from ..certificate.correlation.spec import CorrelationSpec
-from ..problems.correlation import affinity, features
-from ..problems.correlation.modularity import OriginalModularityProblem
-from ..problems.correlation.original import ComponentRestrictedProblem, OriginalCorrelationProblem
-from ..problems.correlation.similarity_validation import (
+from ..._utils.threads import manage_threads
+from ..._utils.typing import Array, Matrix
+from ...certificate import Certificate
+from ...certificate.correlation.spec import CorrelationSpec
+from ...problems.correlation import affinity, features
+from ...problems.correlation.modularity import OriginalModularityProblem
+from ...problems.correlation.original import ComponentRestrictedProblem, OriginalCorrelationProblem
+from ...problems.correlation.similarity_validation import (
     check_finite_entries,
     check_unmasked,
     drop_repeated_names,
 )
-from ..problems.lazy_arrays import load_into_memory
-from ..problems.sample_validation import check_samples, sum_integer_duplicates
-from ..solvers.correlation.cannot_link_search import solve
-from ..solvers.method import SolverOptions
-from ..solvers.result import SolveResult
-from .alignment import align_to_samples, get_sample_index
+from ...problems.lazy_arrays import load_into_memory
+from ...problems.sample_validation import check_samples, sum_integer_duplicates
+from ...solvers.correlation.cannot_link_search import solve
+from ...solvers.method import SolverOptions
+from ...solvers.result import SolveResult
+from ..alignment import align_to_samples, get_sample_index
+from ..base import BaseCertifiedEstimator, FitPlan
+from ..input_checks import check_matrix_type, warn_if_symmetric
+from ..label_encoding import encode_labels
+from ..param_validation import CORRELATION_CONSTRAINTS, validate_parameters
+from ..warm_start import check_previous_proof, has_same_data
 from .bandwidth import choose_cosine_threshold, choose_rbf_parameters
-from .base import BaseCertifiedEstimator, FitPlan
-from .correlation_input import build_problem
-from .correlation_predict import (
+from .forced_methods import check_kernel_components
+from .input import build_problem
+from .prediction import (
     Affinity,
     CallableAffinity,
     KernelAffinity,
@@ -39,13 +44,8 @@ from .correlation_predict import (
     PrecomputedAffinity,
     ThresholdRule,
 )
-from .correlation_review import compute_margins, find_disagreements
-from .forced_methods import check_kernel_components
-from .input_checks import check_matrix_type, warn_if_symmetric
-from .label_encoding import encode_labels
-from .param_validation import CORRELATION_CONSTRAINTS, validate_parameters
+from .review import compute_margins, find_disagreements
 from .thresholds import resolve_resolution
-from .warm_start import check_previous_proof, has_same_data
 
 
 def _align_constraints(X: Any, must_link: Any, cannot_link: Any) -> tuple[Any, Any]:

@@ -11,19 +11,19 @@ from sklearn.metrics import adjusted_rand_score
 from sklearn.utils import Bunch
 from sklearn.utils.validation import validate_data
 
-from .._utils.threads import manage_threads
-from .._utils.typing import Array
-from ..problems.kmeans.original import OriginalKMeansProblem
-from ..problems.lazy_arrays import is_dask_collection
-from ..problems.sample_validation import check_samples
-from ..solvers.budget import Budget
-from ..solvers.kmeans.methods import check_kmeans_method
-from ..solvers.kmeans.path import cluster_resample, solve_path
-from ..solvers.kmeans.silhouette import estimate_silhouette
-from ..solvers.method import SolverOptions
-from .kmeans import CertifiedKMeans, build_fitted_attributes
-from .kmeans_input import build_kmeans_problem, check_sample_count, warn_if_too_few_points
-from .param_validation import PATH_CONSTRAINTS, validate_parameters
+from ..._utils.threads import manage_threads
+from ..._utils.typing import Array
+from ...problems.kmeans.original import OriginalKMeansProblem
+from ...problems.lazy_arrays import is_dask_collection
+from ...problems.sample_validation import check_samples
+from ...solvers.budget import Budget
+from ...solvers.kmeans.methods import check_kmeans_method
+from ...solvers.kmeans.path import cluster_resample, solve_path
+from ...solvers.kmeans.silhouette import estimate_silhouette
+from ...solvers.method import SolverOptions
+from ..param_validation import PATH_CONSTRAINTS, validate_parameters
+from .estimator import CertifiedKMeans, build_fitted_attributes
+from .input import build_kmeans_problem, check_sample_count, warn_if_too_few_points
 
 # The stability compares the labels of this many samples.
 _EVALUATION_SIZE = 1000

@@ -1,0 +1,1 @@
+"""The correlation clustering estimator and its functions."""
