@@ -4,7 +4,7 @@ import math
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from operator import methodcaller
 from typing import Any, Self
@@ -60,7 +60,6 @@ def _explain_failure(template: str) -> Iterator[None]:
         ) from error
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class Certificate(FrozenRecord):
     """A clustering's cost, and a proven bound that no clustering of the same data can beat.
 

@@ -1,20 +1,18 @@
 """Composite proofs for either problem: disjunction and decomposition."""
 
 import math
-from dataclasses import dataclass
 
 import numpy as np
 
 from .._utils.labels import split_indices_by_label
 from .._utils.typing import Array
-from ..problems.base import Problem
+from ..problems.base import PartitionProblem
 from ..problems.error_bounds import compute_roundoff_bound
 from .checker import Checker
 from .field_validation import check_condition, check_index_array, check_integer, check_type
 from .proof import CheckResult, Proof, SubsetBounds, TrivialBoundProof
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class BranchProof(Proof):
     """A Ryan-Foster disjunction on ``first < second``: the minimum of two subproofs' bounds."""
 
@@ -33,7 +31,8 @@ class BranchProof(Proof):
         )
         return check_type(leaf, Proof, "proof").method
 
-    def compute_lower_bound(self, problem: Problem, checker: Checker) -> float:
+    def compute_lower_bound(self, problem: PartitionProblem, checker: Checker) -> float:
+        check_type(problem, PartitionProblem, "problem")  # type: ignore[type-abstract]
         second = check_integer(self.second, 1, problem.n_points, "second")
         first = check_integer(self.first, 0, second, "first")
         checker.add_work(2.0 * problem.estimate_copy_work())
@@ -44,7 +43,6 @@ class BranchProof(Proof):
         return min(postsolve(result.bound) for (_, postsolve), result in zip(branches, results))
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class DecompositionProof(Proof):
     """The optimum is at least the sum of the optima of disjoint subproblems.
 
@@ -59,7 +57,8 @@ class DecompositionProof(Proof):
     def method(self) -> str:
         return "batches"
 
-    def compute_lower_bound(self, problem: Problem, checker: Checker) -> CheckResult:
+    def compute_lower_bound(self, problem: PartitionProblem, checker: Checker) -> CheckResult:
+        check_type(problem, PartitionProblem, "problem")  # type: ignore[type-abstract]
         check_condition(
             problem.is_decomposable, f"{type(problem).__name__} must have is_decomposable=True"
         )
@@ -87,7 +86,6 @@ class DecompositionProof(Proof):
         )
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class ConnectedComponentsProof(DecompositionProof):
     """An exact decomposition into connected components. ``method`` is that of the first."""
 

@@ -1,6 +1,6 @@
 """The specification of a problem: all of its parameters except the data."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from typing import Any, Self
 
 import numpy as np
@@ -13,7 +13,6 @@ from .field_validation import check_condition, check_integer, check_type
 from .proof import FrozenRecord
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class ProblemSpec(FrozenRecord):
     """The number of columns of the data, and their names. Each is None if it is not known."""
 

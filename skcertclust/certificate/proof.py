@@ -3,8 +3,8 @@
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from dataclasses import dataclass, fields
-from typing import TYPE_CHECKING, Any, NamedTuple
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, NamedTuple, dataclass_transform
 
 import numpy as np
 
@@ -16,19 +16,25 @@ if TYPE_CHECKING:
     from .checker import Checker
 
 
+@dataclass_transform(frozen_default=True, eq_default=False, field_specifiers=(field,))
 @dataclass(frozen=True, eq=False, repr=False)
 class FrozenRecord:
-    """An immutable, serializable record of numbers, strings, arrays and other records."""
+    """An immutable, serializable record of numbers, strings, arrays and other records.
+
+    Every subclass is a frozen dataclass.
+    """
+
+    def __init_subclass__(cls) -> None:
+        dataclass(frozen=True, eq=False, repr=False)(cls)
 
     def __post_init__(self) -> None:
-        for field in fields(self):
-            value = getattr(self, field.name)
+        for name, value in vars(self).items():
             if isinstance(value, np.ndarray):
                 value = np.array(value, order="C")  # a copy of the base class
                 value.flags.writeable = False
             elif isinstance(value, np.generic):
                 value = value.item()
-            object.__setattr__(self, field.name, value)
+            object.__setattr__(self, name, value)
 
     def count_bytes(self) -> int:
         """The size of the record's own arrays."""
@@ -82,11 +88,9 @@ class Proof(FrozenRecord):
 class ReductionProof(Proof):
     """Reduces the problem to a smaller one, and postsolves the bound of ``subproof`` for that."""
 
-    subproof: Proof
-
     @property
     def method(self) -> str:
-        return check_type(self.subproof, Proof, "subproof").method
+        return check_type(vars(self)["subproof"], Proof, "subproof").method
 
 
 class IncrementalCheck(ABC):
@@ -103,7 +107,6 @@ class IncrementalCheck(ABC):
         """The proof that the finished search confirms, and its result unless it needs a recheck."""
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class TrivialBoundProof(Proof):
     """The bound 0: the objective is non-negative."""
 
@@ -113,7 +116,6 @@ class TrivialBoundProof(Proof):
         return 0.0
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class OmittedProof(Proof):
     """Stands in for a proof that ``store_proof=False`` dropped. No file can hold it."""
 

@@ -5,7 +5,7 @@ holds dual values for these inequalities. The checker clips them at 0 and sums t
 multiplier M with <M, A> >= 0, which it adds to the objective before it bounds the eigenvalues.
 """
 
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any
 
 import numpy as np
@@ -47,7 +47,6 @@ def _sum_cuts(cuts: Array, weights: Array, total: Array, magnitude: Array) -> No
             magnitude[column, row] += weight
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class SDPDualProof(Proof):
     """Duals for A_ij >= 0 with i < j, row by row, and for ``cuts`` (n_cuts, 3).
 
@@ -123,7 +122,6 @@ def _bound_sparse_variation(problem: KMeansProblem, distances: Array, threshold:
     return compute_norm_upper_bound(width)
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class KMeansSDPProof(SDPDualProof):
     """OPT >= -u'(C + M)u - (top k - 1 eigenvalues of P (C + M) P), with u the unit sqrt(w)."""
 
@@ -156,7 +154,6 @@ class KMeansSDPProof(SDPDualProof):
         return -quadratic_form - eigenvalue_sum - checker.safety_factor * error
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class CorrelationSDPProof(SDPDualProof):
     """OPT >= (sum of positive weights) - (trace M + sum d + n t) / 2, for any ``diagonal`` d.
 

@@ -17,13 +17,7 @@ type BoundPostsolve = Callable[[float], float]
 
 
 class Problem(ABC):
-    """A presolved minimization over the partitions of ``n_points`` points, scaled to near 1."""
-
-    n_points: int
-
-    # Whether the optima of `select_points` on disjoint subsets sum to at most this problem's
-    # optimum. Decomposition proofs require it. Limits on cluster sizes would violate it.
-    is_decomposable = False
+    """A minimization, scaled to near 1, whose optimum a proof can bound."""
 
     # Identifies the root problem and the operations applied to it, so no proof is checked twice.
     cache_key: bytes
@@ -38,24 +32,12 @@ class Problem(ABC):
         ).digest()
 
     @abstractmethod
-    def compute_cost(self, labels: Array) -> float:
-        """The cost of ``labels`` of shape (n_points,), with values in ``range(n_points)``."""
-
-    @abstractmethod
-    def select_points(self, points: Array) -> Self:
-        """The subproblem on the indices ``points``."""
-
-    @abstractmethod
-    def merge_points(self, i: int, j: int) -> tuple[Self, BoundPostsolve]:
-        """The branch that joins points ``i < j``. Point ``j`` is merged into point ``i``."""
-
-    @abstractmethod
-    def separate_points(self, i: int, j: int) -> tuple[Self, BoundPostsolve]:
-        """The branch that separates points ``i < j``."""
+    def compute_cost(self, solution: Array, /) -> float:
+        """The cost of a solution, in the form that the subclass defines."""
 
     @abstractmethod
     def estimate_copy_work(self) -> float:
-        """The work of one `select_points`, `merge_points` or `compute_cost`."""
+        """The work of one `compute_cost`, or of building one derived problem."""
 
     def is_feasible(self, labels: Array) -> bool:
         """Whether ``labels`` (n_points,) satisfy the limits on cluster sizes, if there are any."""
@@ -72,6 +54,28 @@ class Problem(ABC):
     def compute_integral_cutoff(self, target_bound: float) -> float:
         """A smaller bound, if there is one, that `round_up` raises to ``target_bound``."""
         return target_bound
+
+
+class PartitionProblem(Problem):
+    """A problem that can branch and decompose. A solution is labels in ``range(n_points)``."""
+
+    n_points: int
+
+    # Whether the optima of `select_points` on disjoint subsets sum to at most this problem's
+    # optimum. Decomposition proofs require it. Limits on cluster sizes would violate it.
+    is_decomposable = False
+
+    @abstractmethod
+    def select_points(self, points: Array) -> Self:
+        """The subproblem on the indices ``points``."""
+
+    @abstractmethod
+    def merge_points(self, i: int, j: int) -> tuple[Self, BoundPostsolve]:
+        """The branch that joins points ``i < j``. Point ``j`` is merged into point ``i``."""
+
+    @abstractmethod
+    def separate_points(self, i: int, j: int) -> tuple[Self, BoundPostsolve]:
+        """The branch that separates points ``i < j``."""
 
 
 class OriginalProblem(ABC):
@@ -125,7 +129,7 @@ class OriginalProblem(ABC):
 
     def to_point_labels(self, labels: Array) -> Array:
         """Convert ``labels`` (n_samples,) to (n_points,), taking one sample of each point."""
-        result = np.zeros(self.problem.n_points + 1, dtype=np.int64)
+        result = np.zeros(self.point_of_sample.max() + 2, dtype=np.int64)
         result[self.point_of_sample] = labels
         return result[:-1]
 

@@ -16,7 +16,7 @@ from .._utils.typing import Array
 from ..certificate.checker import MAX_DEPTH
 from ..certificate.composite import BranchProof
 from ..certificate.proof import Proof, TrivialBoundProof
-from ..problems.base import BoundPostsolve, Problem
+from ..problems.base import BoundPostsolve, PartitionProblem
 from .cost_model import estimate_work
 from .progress import Progress, ProgressIterator
 from .state import SolverState, run_until_gap_closed
@@ -52,7 +52,7 @@ class NodeSolver(Protocol):
 class Branch(NamedTuple):
     """A child problem after branching on points i and j, where p has become ``index_map[p]``."""
 
-    problem: Problem
+    problem: PartitionProblem
     postsolve: BoundPostsolve
     index_map: Array
     i: int
@@ -71,7 +71,7 @@ class _PairBranching(NamedTuple):
     i: int
     j: int
 
-    def create_branches(self, problem: Problem) -> list[Branch]:
+    def create_branches(self, problem: PartitionProblem) -> list[Branch]:
         n_points = problem.n_points
         return [
             Branch(*problem.merge_points(*self), compute_merged_indices(n_points, *self), *self),
@@ -116,7 +116,7 @@ def _compute_cutoff(postsolve: BoundPostsolve, target_bound: float) -> float:
 def _solve_child(root: SolverState, parent: _Node, branch: Branch) -> ProgressIterator:
     assert parent.solver is not None
     problem, postsolve, index_map, i, j = branch
-    labels = parent.solver.state.labels
+    labels = parent.solver.state.incumbent
     if problem.n_points < len(labels):
         labels = np.delete(labels, j)
 
@@ -134,7 +134,7 @@ def _solve_child(root: SolverState, parent: _Node, branch: Branch) -> ProgressIt
         yield from run_until_gap_closed(state, solver.tighten_bound())
         node.solver = None if state.is_closed else solver
     node.proof = state.proof
-    root.update_incumbent(renumber_labels(state.labels)[node.index_map])
+    root.update_incumbent(renumber_labels(state.incumbent)[node.index_map])
 
 
 def _pop_node(queue: list[tuple[float, int, _Node]]) -> tuple[float, _Node]:

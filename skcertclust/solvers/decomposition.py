@@ -104,7 +104,7 @@ def solve_reduced_problem(
 
     def postsolve() -> float:
         if postsolve_labels is not None:
-            parent.update_incumbent(postsolve_labels(reduced.labels))
+            parent.update_incumbent(postsolve_labels(reduced.incumbent))
         # The reduced proof's result is cached, so only the wrapper is checked now.
         cached_work = reduced.update_dual_bound(reduced.proof).work
         check_work = parent.update_dual_bound(wrap_proof(reduced.proof)).work

@@ -59,7 +59,7 @@ def _solve_task(
         works.append(progress.work)
         if (work_limit := work_limit - progress.work) < 0.0 or read_clock() > deadline:
             break
-    return state.labels, state.proof, works
+    return state.incumbent, state.proof, works
 
 
 def solve_in_parallel(
@@ -72,11 +72,13 @@ def solve_in_parallel(
     n_workers, start, tasks_per_worker = effective_n_jobs(options.n_jobs), 0, 1
     seeds, budget = rng.integers(2**31, size=len(states)).tolist(), options.budget
     while selected := states[start : start + n_workers * tasks_per_worker]:
-        tasks = [(s.problem, s.labels, s.gap_tol, seed) for s, seed in zip(selected, seeds[start:])]
+        tasks = [
+            (s.problem, s.incumbent, s.gap_tol, seed) for s, seed in zip(selected, seeds[start:])
+        ]
         if n_workers == 1:
             local = _create_state(tasks[0])
             yield from run_until_gap_closed(local, routine(local))
-            results: list[tuple[Array, Proof, list[float]]] = [(local.labels, local.proof, [])]
+            results: list[tuple[Array, Proof, list[float]]] = [(local.incumbent, local.proof, [])]
         else:
             seconds = budget.remaining_seconds / tasks_per_worker
             solve = partial(_solve_task, routine, seconds, budget.remaining_work)

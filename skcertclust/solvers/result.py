@@ -35,7 +35,7 @@ class SolveResult:
 
     def _find_improvement(self, objective: float) -> tuple[Array, float] | None:
         """The incumbent's sample labels and cost, if that is below ``objective``."""
-        labels = self.original.to_sample_labels(self.state.labels)
+        labels = self.original.to_sample_labels(self.state.incumbent)
         cost = self.original.compute_partition_cost(labels)
         return (labels, cost) if cost < objective * (1.0 - COST_TOLERANCE) else None
 

@@ -32,7 +32,7 @@ class SolverState[P: Problem]:
 
     def __init__(self, problem: P, labels: Array, gap_tol: float, rng: np.random.Generator):
         self.problem, self.gap_tol, self.rng = problem, gap_tol, rng
-        self.labels, self.primal_bound = labels, problem.compute_cost(labels)
+        self.incumbent, self.primal_bound = labels, problem.compute_cost(labels)
         self.proof: Proof = TrivialBoundProof()
         self.dual_bound = 0.0
         self.is_unique = False
@@ -47,7 +47,7 @@ class SolverState[P: Problem]:
             return False
         if not self.problem.is_feasible(labels):
             return False
-        self.labels, self.primal_bound = labels.copy(), cost
+        self.incumbent, self.primal_bound = labels.copy(), cost
         return True
 
     def update_dual_bound(self, proof: Proof) -> Progress:

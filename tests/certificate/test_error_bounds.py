@@ -1,7 +1,6 @@
 """Each rounding error bound, against exact arithmetic, on inputs that leave it no slack."""
 
 import math
-from dataclasses import dataclass
 from decimal import Decimal, localcontext
 from fractions import Fraction
 from unittest import mock
@@ -75,7 +74,6 @@ def make_correlation_problem(upper, default_weight=0.0, **more):
     return CorrelationProblem(pairs, default_weight, **more)
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class Oracle(Proof):
     """The best bound that any proof could give, which leaves the steps around it no slack."""
 

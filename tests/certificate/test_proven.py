@@ -75,7 +75,7 @@ def test_huge_weights_within_a_component(seed, weight, must_link):
     S[[0, 1], [1, 0]], S[[1, 2], [2, 1]], S[[3, 4], [4, 3]] = weight, -weight, weight**0.5
     certificate = fit_certificate(S, must_link)
     optimum = (
-        exact_oracle.enumerate_correlation_costs(S, together=[(7, 8)] if must_link else [])
+        exact_oracle.enumerate_correlation_costs(S, must_link=[(7, 8)] if must_link else [])
         .find_optimum()
         .cost
     )
@@ -123,8 +123,8 @@ def mark_pairs(pairs, size):
     return matrix
 
 
-def assert_proven_rows_are_optimal(certificate, S, together, apart):
-    must, cannot = mark_pairs(together, len(S)), mark_pairs(apart, len(S))
+def assert_proven_rows_are_optimal(certificate, S, must_link, cannot_link):
+    must, cannot = mark_pairs(must_link, len(S)), mark_pairs(cannot_link, len(S))
     n_components, components = connected_components(((S > 0) & ~cannot) | must)
     for component in range(n_components):
         rows = np.flatnonzero(components == component)
@@ -140,25 +140,25 @@ def assert_proven_rows_are_optimal(certificate, S, together, apart):
 @pytest.mark.parametrize("seed", range(60))
 def test_proven_agrees_with_enumeration(seed):
     rng = np.random.default_rng(seed)
-    S, together, apart = make_badly_scaled_case(rng)
-    costs = exact_oracle.enumerate_correlation_costs(S, together, apart)
+    S, must_link, cannot_link = make_badly_scaled_case(rng)
+    costs = exact_oracle.enumerate_correlation_costs(S, must_link, cannot_link)
     if costs.find_optimum() is None:
-        apart, costs = [], exact_oracle.enumerate_correlation_costs(S, together)
+        cannot_link, costs = [], exact_oracle.enumerate_correlation_costs(S, must_link)
     must, cannot = (
-        sparse.csr_array(mark_pairs(p, len(S))) if p else None for p in (together, apart)
+        sparse.csr_array(mark_pairs(p, len(S))) if p else None for p in (must_link, cannot_link)
     )
     certificate = fit_certificate(S, must, cannot)
     assert Fraction(certificate.lower_bound) <= costs.find_optimum().cost
     assert certificate.is_optimal
     assert certificate.proven.all()
-    assert_proven_rows_are_optimal(certificate, S, together, apart)
+    assert_proven_rows_are_optimal(certificate, S, must_link, cannot_link)
 
     # Other feasible labels: some must-link groups leave their clusters.
-    points = connected_components(mark_pairs(together, len(S)))[1]
+    points = connected_components(mark_pairs(must_link, len(S)))[1]
     labels = np.where((rng.random(len(S)) < 0.25)[points], len(S) + points, certificate.labels)
     given = certify_correlation(S, labels, threshold=0, must_link=must, cannot_link=cannot)
     given.verify(S)
-    assert_proven_rows_are_optimal(given, S, together, apart)
+    assert_proven_rows_are_optimal(given, S, must_link, cannot_link)
 
 
 @pytest.mark.parametrize("weight", [1.0, 1e300])

@@ -46,11 +46,11 @@ def test_forced_pairs_of_a_relaxation_do_not_count_toward_a_component(scale):
 @pytest.mark.parametrize("absent", [0.0, -0.25, 0.25])
 def test_proven_under_relaxed_groups_agrees_with_enumeration(absent, decades):
     rng, groups, n_proven = np.random.default_rng(0), np.arange(6) % 2, 0
-    apart = [(i, j) for i, j in combinations(range(6), 2) if groups[i] == groups[j]]
-    for together in [[], [(0, 1)]] * 8:
+    cannot_link = [(i, j) for i, j in combinations(range(6), 2) if groups[i] == groups[j]]
+    for must_link in [[], [(0, 1)]] * 8:
         upper = np.triu(rng.integers(-2, 6, (6, 6)) * 10.0 ** rng.choice([0, decades], (6, 6)), 1)
         weights = exact_oracle.to_rational(np.where(upper + upper.T, upper + upper.T, absent))
-        costs = exact_oracle.enumerate_correlation_costs(weights, together, apart)
+        costs = exact_oracle.enumerate_correlation_costs(weights, must_link, cannot_link)
         labels = costs.find_optimum().labels
         labels[rng.integers(2, 6)] = 6
         certificate = certify_labels(
@@ -59,9 +59,9 @@ def test_proven_under_relaxed_groups_agrees_with_enumeration(absent, decades):
             threshold=0,
             absent=absent,
             cannot_link=groups,
-            must_link=[0, 0, *[None] * 4] if together else None,
+            must_link=[0, 0, *[None] * 4] if must_link else None,
         )
-        components = exact_oracle.iter_component_costs(weights, together, apart, labels)
+        components = exact_oracle.iter_component_costs(weights, must_link, cannot_link, labels)
         for rows, cost, optimum in components:
             if certificate.proven[rows].any():
                 n_proven += 1

@@ -69,9 +69,9 @@ def test_relaxed_cannot_link_groups_give_true_claims(seed, monkeypatch):
     model = make_model(threshold=0, absent=absent, effort=0.05)
     model.fit(S := sparse.csr_array(upper), must_link=must_link, cannot_link=groups)
     weights, certificate = np.where(upper + upper.T, upper + upper.T, absent), model.certificate_
-    apart = [(i, j) for i, j in combinations(range(8), 2) if groups[i] == groups[j]]
-    costs = exact_oracle.enumerate_correlation_costs(weights, [(0, 1)] * (seed % 2), apart)
-    assert len(certificate.statement.cannot_link_pairs) < len(apart)
+    cannot_link = [(i, j) for i, j in combinations(range(8), 2) if groups[i] == groups[j]]
+    costs = exact_oracle.enumerate_correlation_costs(weights, [(0, 1)] * (seed % 2), cannot_link)
+    assert len(certificate.statement.cannot_link_pairs) < len(cannot_link)
     assert Fraction(certificate.verify(S)) <= (optimum := costs.find_optimum().cost)
     assert certificate.objective == pytest.approx(float(costs.compute_cost(model.labels_)))
     assert certificate.objective <= 1.1 * optimum

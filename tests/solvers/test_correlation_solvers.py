@@ -155,7 +155,7 @@ def test_multilevel_search_ends_in_a_local_optimum(seed, default_weight):
         multilevel_local_search.build_signed_graph(state.problem),
         state.problem.to_dense(),
     )
-    search = multilevel_local_search.run_multilevel_search(graph, state.labels, state.rng)
+    search = multilevel_local_search.run_multilevel_search(graph, state.incumbent, state.rng)
     labels = run_to_completion(search)
     neighbors = np.tile(labels, (25, 26, 1))
     for point in range(25):

@@ -90,7 +90,7 @@ def test_swap_search_beats_kmeans_with_any_thread_count(monkeypatch):
             history = [
                 (progress.work, state.primal_bound) for progress in run_swap_search(state, 30)
             ]
-        results.append((history, state.labels.tolist()))
+        results.append((history, state.incumbent.tolist()))
     assert results[0] == results[1]
     assert state.primal_bound <= KMeans(k, n_init=10, random_state=0).fit(points).inertia_ * 1.0001
 

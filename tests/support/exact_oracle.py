@@ -85,10 +85,10 @@ class PartitionCosts:
         return Optimum(self.constant + result[0], labels, result[2] == 1)
 
 
-def _apply_constraints(costs, together, apart):
-    for i, j in together:
+def _apply_constraints(costs, must_link, cannot_link):
+    for i, j in must_link:
         costs = [c if (mask >> i ^ mask >> j) & 1 == 0 else None for mask, c in enumerate(costs)]
-    for i, j in apart:
+    for i, j in cannot_link:
         costs = [None if mask >> i & mask >> j & 1 else c for mask, c in enumerate(costs)]
     return costs
 
@@ -115,7 +115,7 @@ def _as_integers(values):
     return np.frompyfunc(int, 1, 1)(values * denominator), denominator
 
 
-def enumerate_kmeans_costs(X, n_clusters, weights=None, together=(), apart=(), limits=None):
+def enumerate_kmeans_costs(X, n_clusters, weights=None, must_link=(), cannot_link=(), limits=None):
     """Rows of weight 0 are in no partition, so they make no ties.
 
     With ``limits``, there are exactly ``n_clusters`` clusters, and their weights are in that range.
@@ -133,18 +133,18 @@ def enumerate_kmeans_costs(X, n_clusters, weights=None, together=(), apart=(), l
     counted = _to_mask(np.flatnonzero(weights > 0))
     if limits is not None:
         costs = [c if limits[0] <= mass <= limits[1] else None for c, mass in zip(costs, masses)]
-    costs = _apply_constraints(costs, together, apart)
+    costs = _apply_constraints(costs, must_link, cannot_link)
     return PartitionCosts(costs, n_clusters, counted=counted, is_exact=limits is not None)
 
 
-def enumerate_correlation_costs(weights, together=(), apart=()):
+def enumerate_correlation_costs(weights, must_link=(), cannot_link=()):
     """``weights`` is symmetric, and its diagonal is ignored."""
     weights = to_rational(weights)
     positive = sum(max(weights[pair], 0) for pair in combinations(range(len(weights)), 2))
     matrix, denominator = _as_integers(weights)
     costs = [Fraction(-total, denominator) for total in _sum_pairs_by_subset(matrix)]
     return PartitionCosts(
-        _apply_constraints(costs, together, apart), len(weights), Fraction(positive)
+        _apply_constraints(costs, must_link, cannot_link), len(weights), Fraction(positive)
     )
 
 
@@ -153,14 +153,14 @@ def compute_center_cost(X, centers, weights=None):
     return distances.min(axis=1) @ to_rational(np.ones(len(X)) if weights is None else weights)
 
 
-def iter_component_costs(weights, together, apart, labels):
+def iter_component_costs(weights, must_link, cannot_link, labels):
     """Yield each component's rows, its own cost under ``labels``, and its own optimum.
 
     Must-links and positive pairs that are not cannot-links connect the components. A pair that a
     constraint forces to disagree is omitted, and a pair across two components counts half for each.
     """
     is_must_link, is_cannot_link = np.zeros((2, *weights.shape), dtype=bool)
-    for mask, pairs in ((is_must_link, together), (is_cannot_link, apart)):
+    for mask, pairs in ((is_must_link, must_link), (is_cannot_link, cannot_link)):
         for i, j in pairs:
             mask[i, j] = mask[j, i] = True
     groups = connected_components(is_must_link)[1]

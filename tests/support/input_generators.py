@@ -215,19 +215,22 @@ def draw_similarities(signs, size, rng):
 
 def draw_constraints(kind, labels, rng):
     """Arguments for fit, and the must-link and cannot-link pairs, all satisfied by labels."""
-    size, arguments, together, apart = len(labels), {}, [], []
+    size, arguments, must_link, cannot_link = len(labels), {}, [], []
     pairs = list(combinations(range(size), 2))
     if kind in ("must", "both"):
         ids = np.where(rng.random(size) < 0.6, labels, np.nan)
-        arguments["must_link"], together = ids, [(i, j) for i, j in pairs if ids[i] == ids[j]]
+        arguments["must_link"], must_link = ids, [(i, j) for i, j in pairs if ids[i] == ids[j]]
     if kind == "cannot":
         ids = np.full(size, np.nan)
         ids[np.unique(labels, return_index=True)[1]] = 0.0
-        arguments["cannot_link"], apart = ids, [(i, j) for i, j in pairs if ids[i] == ids[j]]
+        arguments["cannot_link"], cannot_link = ids, [(i, j) for i, j in pairs if ids[i] == ids[j]]
     if kind in ("pairs", "both"):
         is_apart = np.triu((labels[:, None] != labels) & (rng.random((size, size)) < 0.4))
-        arguments["cannot_link"], apart = sparse.csr_array(is_apart), np.argwhere(is_apart).tolist()
-    return arguments, together, apart
+        arguments["cannot_link"], cannot_link = (
+            sparse.csr_array(is_apart),
+            np.argwhere(is_apart).tolist(),
+        )
+    return arguments, must_link, cannot_link
 
 
 @dataclass(repr=False)
@@ -248,11 +251,11 @@ class CorrelationInput:
         self._labels, duplicates = rng.integers(3, size=self.size), []
         if self.signs == "nearest_neighbors":
             weights, duplicates = self._draw_neighbors(rng)
-        self.links, together, apart = draw_constraints(self.constraints, self._labels, rng)
+        self.links, must_link, cannot_link = draw_constraints(self.constraints, self._labels, rng)
         if self.signs != "nearest_neighbors":
             draw = self._draw_features if self.signs in AFFINITIES else self._draw_matrix
             weights = draw(rng)
-        self.exact_problem = weights, together + duplicates, apart
+        self.exact_problem = weights, must_link + duplicates, cannot_link
         self.partition_costs = exact_oracle.enumerate_correlation_costs(*self.exact_problem)
 
     def _set_features(self, X):

@@ -54,7 +54,7 @@ def get_kind(proof):
 
 
 def compute_exact_weights(problem):
-    weights = exact_oracle.to_rational(np.outer(problem.mass, problem.mass))
+    weights = exact_oracle.to_rational(np.outer(problem.node_weights, problem.node_weights))
     weights *= exact_oracle.to_rational(problem.default_weight)
     listed = problem.pairs.tocoo()
     weights[listed.row, listed.col] = exact_oracle.to_rational(listed.data)
@@ -66,18 +66,18 @@ def get_weight_limits(problem):
     return (problem.min_weight, problem.max_weight) if has_limits else None
 
 
-def enumerate_costs(problem, together=(), apart=()):
+def enumerate_costs(problem, must_link=(), cannot_link=()):
     if not isinstance(problem, KMeansProblem):
         return exact_oracle.enumerate_correlation_costs(
-            compute_exact_weights(problem), together, apart
+            compute_exact_weights(problem), must_link, cannot_link
         )
-    apart = [*apart, *problem.cannot_link_pairs.tolist()]
+    cannot_link = [*cannot_link, *problem.cannot_link_pairs.tolist()]
     return exact_oracle.enumerate_kmeans_costs(
         problem.points,
         problem.n_clusters,
         problem.weights,
-        together,
-        apart,
+        must_link,
+        cannot_link,
         get_weight_limits(problem),
     )
 

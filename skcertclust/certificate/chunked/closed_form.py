@@ -1,6 +1,5 @@
 """The closed-form k-means proof on chunked samples. It needs only sums and maxima over chunks."""
 
-from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -39,7 +38,6 @@ def _combine_summaries(summaries: list[_Summary]) -> _Summary:
     return np.sum(grams, axis=0), np.max(extents, axis=0), all(is_complete)
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class ChunkedClosedFormProof(Proof):
     """The ``centers`` (n_clusters, n_features), whose nearest rows form the clusters."""
 

@@ -1,7 +1,6 @@
 """Grid aggregation of chunked samples. The weights of the corners are sums over the chunks."""
 
 import math
-from dataclasses import dataclass
 from functools import partial
 from weakref import WeakKeyDictionary
 
@@ -55,7 +54,6 @@ def aggregate_chunks(problem: ChunkedKMeansProblem, spacing: float) -> _Grid:
     return grids[spacing]
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class ChunkedGridProof(ReductionProof):
     """The spacing of the grid, and a proof for its corners."""
 

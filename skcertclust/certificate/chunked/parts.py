@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -64,7 +63,6 @@ def _return_proof(proof: Proof, _: OriginalKMeansProblem) -> tuple[Proof, None]:
     return proof, None
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class PartsProof(Proof):
     """One proof for each part, about the points that presolve derives from that part's rows."""
 

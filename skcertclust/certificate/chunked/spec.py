@@ -1,6 +1,5 @@
 """The specification of a k-means problem on chunked samples."""
 
-from dataclasses import dataclass
 from typing import Any
 
 from ..._utils.typing import Array
@@ -12,7 +11,6 @@ from ..kmeans.spec import MAX_UNIQUE_GAP
 from ..problem_spec import ProblemSpec
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class ChunkedKMeansSpec(ProblemSpec):
     """With ``centers``, the objective is their cost, and the certificate holds no labels."""
 

@@ -7,8 +7,6 @@ S = Diag d - W - M annihilates the cluster indicators. Any other partition A the
 eigenvalues of S, and at least some rho_ab if it only merges clusters.
 """
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from ..._utils.jit import jit_strict
@@ -55,7 +53,6 @@ def _add_projector(matrix: Array, labels: Array, scales: Array) -> None:
             matrix[i, j] += scales[labels[i]] * (labels[i] == labels[j])
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class CorrelationClosedFormProof(Proof):
     """The labels (n_points,), which determine the dual solution."""
 

@@ -6,8 +6,6 @@ inequality, OPT is at least the sum of multiplier * right-hand side, less the am
 multipliers on each edge exceed its absolute weight.
 """
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from ..._utils.jit import jit_strict
@@ -54,7 +52,6 @@ def _list_edges(points: Array, lengths: Array, is_star: Array, n_points: int, ke
         start = last + 1
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class CyclePackingProof(Proof):
     """The concatenated ``points`` of the inequalities, with a star's center first.
 

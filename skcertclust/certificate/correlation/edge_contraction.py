@@ -9,7 +9,6 @@ so merging the two raises the optimum by no more than that.
 """
 
 import math
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -73,7 +72,6 @@ def compute_contracted_groups(n_points: int, edges: Array) -> Array:
     return np.unique(groups, return_inverse=True)[1]
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class EdgeContractionProof(ReductionProof):
     """``edges`` (n_edges, 2), each (u, v) merging v into u, in order, with t in ``coefficients``.
 

@@ -6,7 +6,6 @@ reach the incumbent. The manual derives the error bound, under "Russian doll sea
 """
 
 import math
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -194,7 +193,6 @@ class RussianDollSearch:
         return self._problem.round_up_all(np.maximum(self._optima - safety_factor * error, 0.0))
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class CorrelationEnumerationProof(Proof):
     """The concatenated points of the subproblems, in search order.
 

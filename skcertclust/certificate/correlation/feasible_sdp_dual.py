@@ -5,7 +5,6 @@ eigenvalue shift. So the check needs no eigensolver, and only one square matrix.
 """
 
 import math
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -33,12 +32,12 @@ MAX_POINTS = 12_000
 
 @jit_strict
 def fill_weight_row(
-    indptr: Array, indices: Array, weights: Array, mass: Array, default_weight: float,
+    indptr: Array, indices: Array, weights: Array, node_weights: Array, default_weight: float,
     i: int, row: Array,
 ) -> None:  # fmt: skip
     """Write the weights of the pairs (i, j) with j > i to ``row[i + 1 :]``."""
-    for j in range(i + 1, len(mass)):
-        row[j] = default_weight * (mass[i] * mass[j])
+    for j in range(i + 1, len(node_weights)):
+        row[j] = default_weight * (node_weights[i] * node_weights[j])
     for p in range(indptr[i], indptr[i + 1]):
         if indices[p] > i:
             row[indices[p]] = weights[p]
@@ -56,10 +55,10 @@ def _fill_slack_rows(
     slack: Array, sums: Array, start: int, stop: int,
 ) -> None:  # fmt: skip
     """Rows of -W - M above the diagonal. ``sums`` (2, n_points) receives their W+ and |W| + M."""
-    indptr, indices, weights, mass, default_weight = arrays
+    indptr, indices, weights, node_weights, default_weight = arrays
     for i in range(start, stop):
-        fill_weight_row(indptr, indices, weights, mass, default_weight, i, slack[i])
-        row, duals = slack[i, i + 1 :], pair_duals[get_pair_offset(i, len(mass)) :]
+        fill_weight_row(indptr, indices, weights, node_weights, default_weight, i, slack[i])
+        row, duals = slack[i, i + 1 :], pair_duals[get_pair_offset(i, len(node_weights)) :]
         positive_sum = magnitude = 0.0
         for j in range(len(row)):
             weight = min(max(row[j], -clip_threshold), clip_threshold)
@@ -80,7 +79,6 @@ def _subtract_cuts(cuts: Array, duals: Array, slack: Array) -> None:
         slack[min(j, h), max(j, h)] -= duals[c]
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class FeasibleSDPDualProof(Proof):
     """OPT >= (sum of positive weights) - sum(cut_duals) - sum(diagonal) / 2.
 

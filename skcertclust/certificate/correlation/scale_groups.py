@@ -1,6 +1,5 @@
 """A decomposition of the samples in which each subproblem is clipped and scaled on its own."""
 
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from ..._utils.labels import split_indices_by_label
@@ -31,7 +30,6 @@ class CheckedGroup(NamedTuple):
 type RootResult = CheckResult | list[CheckedGroup]
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class ScaleGroupsProof(Proof):
     """``groups`` (n_samples,), with -1 for none, and each group's clip threshold and proof.
 

@@ -10,7 +10,7 @@ Weights are first rounded toward 0 to integers, so all later arithmetic is exact
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -264,6 +264,8 @@ class ColumnEnumerator:
 class PartitionSearch(IncrementalCheck):
     """Minimizes the reduced cost of a partition into enumerated columns, up to ``threshold``."""
 
+    problem: CorrelationProblem
+
     def __init__(self, enumerator: ColumnEnumerator, threshold: float):
         if enumerator.columns is None:
             raise CertificateError(
@@ -301,7 +303,6 @@ class PartitionSearch(IncrementalCheck):
         return replace(enumerator.proof, reduced_cost_threshold=self._threshold), result
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class SetPartitioningProof(Proof):
     """The duals (n_points,), the reduced cost threshold, and the limit on weight magnitudes.
 

@@ -1,6 +1,5 @@
 """Everything that defines a correlation clustering problem, but the data."""
 
-from dataclasses import dataclass
 from functools import partial
 from typing import Any, Self
 
@@ -57,13 +56,13 @@ def _add_duplicate_links(
     edges = first_occurrences, n_samples + groups  # each must-link group is an extra node
     graph = sparse.coo_array((np.ones(n_samples), edges), shape=(2 * n_samples, 2 * n_samples))
     components = connected_components(graph, directed=False)[1][first_occurrences]
-    return constraints._replace(together=np.unique(components, return_inverse=True)[1])
+    return constraints._replace(must_link=np.unique(components, return_inverse=True)[1])
 
 
 def _check_relaxation(constraints: PairwiseConstraints) -> None:
     """A pair outside the groups would restrict the problem, where the list claims to relax it."""
-    if constraints.relaxes_groups and constraints.apart is not None:
-        first, second = constraints.apart[constraints.cannot_link_pairs.T]
+    if constraints.relaxes_groups and constraints.cannot_link is not None:
+        first, second = constraints.cannot_link[constraints.cannot_link_pairs.T]
         foreign = constraints.cannot_link_pairs[(first != second) | (first < 0)]
         check_condition(
             not len(foreign),
@@ -78,7 +77,6 @@ def _expand_pairs(pairs: Matrix, is_first: Array) -> Matrix:
     return build_csr(pairs.data, np.flatnonzero(is_first)[pairs.indices], indptr)
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class CorrelationSpec(ProblemSpec):
     """How rows become weights, and the constraints. None for ``absent`` means the threshold.
 

@@ -9,8 +9,6 @@ of cluster a, K_aa = I and K_ab = I - d_ab d_ab' / h_ab. Then
 OPT >= cost - (k - 1) max(lambda - z, 0), and if lambda < z the optimum is unique.
 """
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from ..._utils.jit import jit_strict
@@ -145,7 +143,6 @@ def compute_closed_form_bound(
     return cost * (1.0 - error) - (k - 1) * violation, False
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class KMeansClosedFormProof(Proof):
     """The labels (n_points,), which determine the dual solution."""
 

@@ -4,8 +4,6 @@ A subset S costs sum(w_i w_j |x_i - x_j|^2 for i < j in S) / sum(w_i for i in S)
 negative, so the rounding error is relative to the optimum, whatever the range of the weights.
 """
 
-from dataclasses import dataclass
-
 import numpy as np
 from scipy.spatial.distance import pdist, squareform
 
@@ -82,7 +80,6 @@ def find_optimum(problem: KMeansProblem) -> tuple[Array, float]:
     return labels, float(optima[-1][-1])
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class KMeansEnumerationProof(Proof):
     """Stores nothing: the checker computes the optimum."""
 

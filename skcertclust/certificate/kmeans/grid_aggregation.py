@@ -6,7 +6,6 @@ variance.
 """
 
 import itertools
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -139,7 +138,6 @@ def aggregate_on_grid(
     return build_corner_problem(problem, binned, spacing, min_weight)
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class GridAggregationProof(ReductionProof):
     """The spacing of the grid, and a proof for its corners."""
 

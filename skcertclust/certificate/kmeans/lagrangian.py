@@ -10,7 +10,6 @@ negative. Each node bounds it with its own size dual nu, as `size_dual` describe
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -431,7 +430,6 @@ class ExactPricingSolver(IncrementalCheck):
         return proof, CheckResult(self.compute_lower_bound(safety_factor), self.work)
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class KMeansLagrangianProof(Proof):
     """The ``duals`` (n_points,), and an upper bound on the pricing objective.
 
@@ -451,7 +449,6 @@ class KMeansLagrangianProof(Proof):
         return solver.compute_lower_bound(checker.safety_factor)
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class SizeLimitedLagrangianProof(KMeansLagrangianProof):
     """``pricing_upper_bound`` covers only the clusters that satisfy the size limits."""
 

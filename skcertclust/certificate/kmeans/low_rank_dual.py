@@ -1,7 +1,5 @@
 """The spectral bound for k-means, alone or with a multiplier of low rank."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from ..._utils.typing import Array
@@ -44,7 +42,6 @@ def _compute_low_rank_bound(
     return trace - quadratic_form - eigenvalue_sum - checker.safety_factor * error
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class SpectralProof(Proof):
     """The variance outside the first k - 1 principal components: the multiplier is 0."""
 
@@ -55,7 +52,6 @@ class SpectralProof(Proof):
         return _compute_low_rank_bound(problem, empty, empty, checker)
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class LowRankDualProof(Proof):
     """A multiplier U V' + V U', with U and V non-negative and of shape (n_points, rank)."""
 

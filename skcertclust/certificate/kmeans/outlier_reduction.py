@@ -5,7 +5,6 @@ outlier i shares a cluster with a point j, which costs at least w_i w_j / (w_i +
 """
 
 import math
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -50,7 +49,6 @@ def remove_outliers(problem: KMeansProblem, outliers: Array) -> KMeansProblem:
     return KMeansProblem(problem.points[inliers], problem.weights[inliers], k, cache_key=cache_key)
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class OutlierProof(ReductionProof):
     """The indices (n_outliers,) of the outliers, and a proof for the other points."""
 

@@ -1,7 +1,5 @@
 """A disjunction on the size of one point's cluster."""
 
-from dataclasses import dataclass
-
 from ...problems.kmeans.problem import KMeansProblem
 from ...problems.kmeans.size_limits import SizeLimitedProblem
 from ..checker import Checker
@@ -9,7 +7,6 @@ from ..field_validation import check_integer, check_type
 from ..proof import Proof
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class SizeBranchProof(Proof):
     """The cluster of ``point`` has at most ``size`` samples or more: the minimum of two bounds."""
 

@@ -5,7 +5,7 @@ A_ii is the inverse weight of the cluster of i, so 1 / U <= A_ii <= 1 / L. The r
 A_ij is 0.
 """
 
-from dataclasses import dataclass, field
+from dataclasses import field
 
 import numpy as np
 
@@ -20,7 +20,6 @@ from ..field_validation import check_finite_scalar, check_float_array, check_ind
 from ..sdp_dual import KMeansSDPProof
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class SizeLimitedSDPProof(KMeansSDPProof):
     """Adds diag(d) + t I to M, and sum_i w_i min(d_i / U, d_i / L) + k t to the bound.
 

@@ -1,6 +1,6 @@
 """The specification of a k-means problem, and its stored presolve."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from typing import Any, Self
 
 import numpy as np
@@ -32,7 +32,6 @@ _MAX_EXPONENT = 1100
 _MAX_FULL_ENTRIES = 2**22
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class StoredPresolve(FrozenRecord):
     """The fields of a `Presolve`, which may come from any file."""
 
@@ -54,7 +53,6 @@ class StoredPresolve(FrozenRecord):
         )
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class KMeansSpec(ProblemSpec):
     """The number of clusters, and the centers if the objective is their cost, not the means'.
 
@@ -121,7 +119,6 @@ class KMeansSpec(ProblemSpec):
         return self.centers is None or gap <= MAX_UNIQUE_GAP
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class SizeLimitedKMeansSpec(KMeansSpec):
     """All ``n_clusters`` clusters have between ``size_min`` and ``size_max`` samples."""
 

@@ -6,7 +6,6 @@ every batch as it does on the whole, where in one batch alone it would free a ce
 """
 
 import math
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -31,7 +30,6 @@ def build_batch(problem: KMeansProblem, own: Array, shared: Array, n_batches: in
     return KMeansProblem(batch.points, weights, problem.n_clusters, cache_key=cache_key)
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class WeightSplittingProof(Proof):
     """``subproblem_labels`` (n_points,) holds each point's index in ``proofs``, or -1 if shared."""
 

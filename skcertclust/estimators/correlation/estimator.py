@@ -325,7 +325,7 @@ class SDPCorrelationClustering(ClusterMixin, BaseCertifiedEstimator):
         previous_labels: Array | None,
         result: SolveResult,
     ) -> dict[str, Any]:
-        labels = original.to_sample_labels(result.state.labels)
+        labels = original.to_sample_labels(result.state.incumbent)
         objective = original.compute_objective(labels)
         if previous_labels is not None:
             previous_objective = original.compute_objective(previous_labels)

@@ -10,14 +10,14 @@ from ...problems.correlation.problem import build_csr
 
 @jit_strict
 def _compute_point_margins(
-    indptr: Array, indices: Array, weights: Array, mass: Array, default_weight: float,
-    group_indptr: Array, groups: Array, labels: Array, cluster_mass: Array, ranking: Array,
+    indptr: Array, indices: Array, weights: Array, node_weights: Array, default_weight: float,
+    group_indptr: Array, groups: Array, labels: Array, cluster_weights: Array, ranking: Array,
 ) -> Array:  # fmt: skip
     """The margins (n_points,). ``groups`` holds the CSR indices of each point's cannot-link groups.
 
     ``ranking`` sorts the clusters, best first, for a point that has no stored pair with them.
     """
-    n_clusters, occupied = len(cluster_mass), {-1}
+    n_clusters, occupied = len(cluster_weights), {-1}
     for i in range(len(labels)):
         for group in groups[group_indptr[i] : group_indptr[i + 1]]:
             occupied.add(group * n_clusters + labels[i])
@@ -29,7 +29,7 @@ def _compute_point_margins(
         ):
             first_free[group] += 1
     sizes, margins = np.bincount(labels), np.empty(len(labels))
-    stored_weight, stored_mass = np.zeros(n_clusters), np.zeros(n_clusters)
+    stored_weight, stored_node_weight = np.zeros(n_clusters), np.zeros(n_clusters)
     last_point, touched = np.full(n_clusters, -1), np.empty(n_clusters, dtype=np.int64)
 
     def is_allowed(point: int, cluster: int) -> bool:
@@ -39,12 +39,12 @@ def _compute_point_margins(
         return n_conflicts == 0
 
     for i in range(len(labels)):
-        own, factor = labels[i], default_weight * mass[i]
-        touched[0], last_point[own], stored_mass[own], n_touched = own, i, mass[i], 1
+        own, factor = labels[i], default_weight * node_weights[i]
+        touched[0], last_point[own], stored_node_weight[own], n_touched = own, i, node_weights[i], 1
         for p in range(indptr[i], indptr[i + 1]):
             c = labels[indices[p]]
             stored_weight[c] += weights[p]
-            stored_mass[c] += mass[indices[p]]
+            stored_node_weight[c] += node_weights[indices[p]]
             if last_point[c] != i:
                 touched[n_touched], last_point[c], n_touched = c, i, n_touched + 1
         best_weight = 0.0 if sizes[own] > 1 else -np.inf
@@ -53,15 +53,15 @@ def _compute_point_margins(
             start = max(start, first_free[group])
         for c in ranking[start:]:
             if last_point[c] != i and is_allowed(i, c):
-                best_weight = max(best_weight, factor * cluster_mass[c])
+                best_weight = max(best_weight, factor * cluster_weights[c])
                 break
         for c in touched[:n_touched]:
-            weight = stored_weight[c] + factor * (cluster_mass[c] - stored_mass[c])
+            weight = stored_weight[c] + factor * (cluster_weights[c] - stored_node_weight[c])
             if c == own:
                 margins[i] = weight
             elif weight > best_weight and is_allowed(i, c):
                 best_weight = weight
-            stored_weight[c], stored_mass[c] = 0.0, 0.0
+            stored_weight[c], stored_node_weight[c] = 0.0, 0.0
         margins[i] -= best_weight
     return margins
 
@@ -83,10 +83,10 @@ def compute_margins(original: OriginalCorrelationProblem, labels: Array) -> Arra
         groups = original.build_cannot_link_membership()
     else:  # must-link groups of one sample still reorder the points
         groups, points = original.build_cannot_link_membership()[points], np.arange(len(points))
-    cluster_mass = np.bincount(labels, problem.mass)
-    ranking = np.argsort(-problem.default_weight * cluster_mass)
+    cluster_weights = np.bincount(labels, problem.node_weights)
+    ranking = np.argsort(-problem.default_weight * cluster_weights)
     margins = _compute_point_margins(
-        *problem.arrays, groups.indptr, groups.indices, labels, cluster_mass, ranking
+        *problem.arrays, groups.indptr, groups.indices, labels, cluster_weights, ranking
     )
     return _to_user_units(margins[points], original)
 

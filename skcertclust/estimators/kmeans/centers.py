@@ -61,9 +61,9 @@ def compute_final_centers(
     Also returns the index (n_clusters,) of each among the state's non-empty clusters.
     """
     problem, k = original.problem, original.problem.n_clusters
-    cluster_weights = np.bincount(state.labels, problem.weights, minlength=k)
+    cluster_weights = np.bincount(state.incumbent, problem.weights, minlength=k)
     is_used = cluster_weights > 0
-    means = problem.compute_centroids(state.labels)[0][is_used]
+    means = problem.compute_centroids(state.incumbent)[0][is_used]
     centers = original.unscale_centers(means)
     downcast = centers.astype(original.X.dtype)
     squared_shifts = ((original.scale_centers(downcast) - means) ** 2).sum(axis=1)

@@ -86,8 +86,8 @@ def plan_fit(
             options.context.previous_proof = check_previous_proof(previous, original)
 
     def build_attributes(result: SolveResult) -> dict[str, Any]:
-        objective = problem.sum_clusters(result.state.labels).cost
-        final_centers = order_centers(result.state.labels, reference)
+        objective = problem.sum_clusters(result.state.incumbent).cost
+        final_centers = order_centers(result.state.incumbent, reference)
         spec = ChunkedKMeansSpec(problem.n_points, k, final_centers, n_features=samples.n_features)
         # is_unique compares a proof's centers with those of the problem that it was checked on.
         final, checked = OriginalChunkedProblem(problem, final_centers), result.previous_proof

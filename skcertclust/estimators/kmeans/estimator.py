@@ -42,7 +42,9 @@ def build_fitted_attributes(
     if original.size_limits is None:
         labels, objective = original.assign_samples(centers)
     else:
-        labels = np.argsort(order).astype(np.int32)[result.state.labels[original.point_of_sample]]
+        labels = np.argsort(order).astype(np.int32)[
+            result.state.incumbent[original.point_of_sample]
+        ]
         objective = original.compute_center_cost(centers, labels)
     if is_continued and reference is not None:
         previous_labels, previous_objective = assign_within_limits(original, reference)

@@ -2,7 +2,7 @@
 
 import math
 from functools import cached_property, partial
-from typing import Any, NamedTuple, NoReturn
+from typing import NamedTuple
 
 import numpy as np
 
@@ -186,11 +186,6 @@ class ChunkedKMeansProblem(Problem):
 
     def estimate_copy_work(self) -> float:
         return 0.0
-
-    def _refuse_operation(self, *_: Any, **__: Any) -> NoReturn:
-        raise ValueError("a proof for chunked samples cannot refer to single points")
-
-    select_points = merge_points = separate_points = _refuse_operation
 
 
 class OriginalChunkedProblem(OriginalProblem):

@@ -162,7 +162,7 @@ class ChunkedSamples(ABC):
         """Split the rows into one part for each function, and yield the results in order."""
         n_parts = len(functions)
         sum_checksums = partial(_sum_part_checksums, n_parts, self.n_samples // n_parts)
-        checksums = self.reduce_chunks(sum_checksums, partial(np.sum, axis=0))
+        checksums: Any = self.reduce_chunks(sum_checksums, partial(np.sum, axis=0))
         yield from self._run_on_parts(
             [
                 partial(_process_part, function, part, n_parts, int(checksums[part]))

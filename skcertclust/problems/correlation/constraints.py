@@ -49,21 +49,21 @@ class PairwiseConstraints(NamedTuple):
     ``relaxes_groups``, presolve separates only ``cannot_link_pairs``, which gives a relaxation.
     """
 
-    together: Array | None
-    apart: Array | None
+    must_link: Array | None
+    cannot_link: Array | None
     cannot_link_pairs: Array
     relaxes_groups: bool = False
 
     def find_must_link_groups(self, n_rows: int) -> Array:
         """Group ids (n_rows,) from 0, with a group of its own for each unconstrained row."""
-        if self.together is None:
+        if self.must_link is None:
             return np.arange(n_rows)
-        groups = np.where(self.together < 0, n_rows + np.arange(n_rows), self.together)
+        groups = np.where(self.must_link < 0, n_rows + np.arange(n_rows), self.must_link)
         return np.unique(groups, return_inverse=True)[1]
 
     def _compute_group_keys(self, labels: Array) -> tuple[Array, Array]:
         """The keys that encode (cannot-link group, label), and the rows that have a group."""
-        groups = np.empty(0, dtype=np.int64) if self.apart is None else self.apart
+        groups = np.empty(0, dtype=np.int64) if self.cannot_link is None else self.cannot_link
         rows = np.flatnonzero(groups >= 0)
         return groups[rows] * len(labels) + labels[rows], rows
 
@@ -85,8 +85,8 @@ class PairwiseConstraints(NamedTuple):
     def is_cannot_link(self, i: Array, j: Array, n_rows: int) -> Array:
         """Whether ``cannot_link`` names each pair, in a group or in either order."""
         is_named = is_listed_pair(i, j, self.cannot_link_pairs, n_rows)
-        if self.apart is not None:
-            is_named |= (self.apart[i] == self.apart[j]) & (self.apart[i] >= 0)
+        if self.cannot_link is not None:
+            is_named |= (self.cannot_link[i] == self.cannot_link[j]) & (self.cannot_link[i] >= 0)
         return is_named
 
     def select_rows(self, rows: Array, n_rows: int) -> PairwiseConstraints:
@@ -94,13 +94,13 @@ class PairwiseConstraints(NamedTuple):
         new_index = np.full(n_rows, -1)
         new_index[rows] = np.arange(len(rows))
         pairs = new_index[self.cannot_link_pairs]
-        together, apart = (
+        must_link, cannot_link = (
             None if groups is None else np.unique(np.r_[-1, groups[rows]], return_inverse=True)[1]
-            for groups in (self.together, self.apart)
+            for groups in (self.must_link, self.cannot_link)
         )
         return PairwiseConstraints(
-            None if together is None else together[1:] - 1,
-            None if apart is None else apart[1:] - 1,
+            None if must_link is None else must_link[1:] - 1,
+            None if cannot_link is None else cannot_link[1:] - 1,
             pairs[(pairs >= 0).all(axis=1)],
             self.relaxes_groups,
         )

@@ -89,7 +89,7 @@ class OriginalModularityProblem(OriginalCorrelationProblem):
     """``pairs`` is the symmetric CSR adjacency matrix without its diagonal, and is overwritten.
 
     ``matrix`` is the user's precomputed matrix, if any, whose diagonal holds the self-loops. A
-    node's ``mass`` is the ceiling of its scaled degree, so masses are integers here too.
+    node weight is the ceiling of the scaled degree, so it is an integer here too.
     """
 
     def __init__(
@@ -105,7 +105,7 @@ class OriginalModularityProblem(OriginalCorrelationProblem):
         weights, unit, is_integral = _scale_edge_weights(first, weights, n_nodes)
         is_integral &= residuals is None or not residuals.any()
         degrees = _compute_degrees(first, weights, n_nodes)
-        total, mass = math.fsum(degrees), np.ceil(degrees)
+        total, node_weights = math.fsum(degrees), np.ceil(degrees)
         if unit * Fraction(total * (1.0 + resolution)) > sys.float_info.max:
             raise ValueError(
                 "The sum of the edge weights is too large for float64. Divide them by a constant, "
@@ -119,15 +119,15 @@ class OriginalModularityProblem(OriginalCorrelationProblem):
         pairs.data[:] = (observed - expected)[:n_entries]
         self._diagonal_sum = math.fsum(observed[n_entries:] - 0.5 * expected[n_entries:])
 
-        total_mass = float(mass.sum())
-        magnitude = (1.0 + resolution) * total_mass**2  # twice the sum of all terms
+        total_weight = float(node_weights.sum())
+        magnitude = (1.0 + resolution) * total_weight**2  # twice the sum of all terms
         self._sum_error = input_error = 0.0
         if not (is_integral and magnitude * resolution.as_integer_ratio()[1] < 2.0**51):
             max_terms = int(row_counts.max()) + 2
             relative_error = compute_roundoff_bound(4 * max_terms + 16)
-            ceiling_error = 2.0 * resolution * total_mass * math.fsum(mass - degrees)
+            ceiling_error = 2.0 * resolution * total_weight * math.fsum(node_weights - degrees)
             input_error = relative_error * magnitude + ceiling_error
-            if constraints.together is not None:  # the error of `contract_groups`
+            if constraints.must_link is not None:  # the error of `contract_groups`
                 input_error += compute_roundoff_bound(len(weights) + 8) * magnitude
             self._sum_error = 4.0 * input_error
             max_errors = relative_error * (observed + expected)[:n_entries] + _MIN_WEIGHT_ERROR
@@ -139,8 +139,13 @@ class OriginalModularityProblem(OriginalCorrelationProblem):
                 uncertain = uncertain[:0]
             self._uncertain_rows = first[uncertain]
             self._exact_arguments = first, second, weight_terms, uncertain
-            self._edge_error, self._ceiling_excess = relative_error * magnitude, mass - degrees
-        super().__init__(pairs, -resolution, 0.0, 0.0, constraints, mass, input_error=input_error)
+            self._edge_error, self._ceiling_excess = (
+                relative_error * magnitude,
+                node_weights - degrees,
+            )
+        super().__init__(
+            pairs, -resolution, 0.0, 0.0, constraints, node_weights, input_error=input_error
+        )
         self.cost_error = 0.0  # `_refine_cost` leaves only a relative error
 
     @cached_property
@@ -151,9 +156,9 @@ class OriginalModularityProblem(OriginalCorrelationProblem):
         if not self.input_error:
             return cost
         # The ceilings affect only the pairs within a cluster.
-        cluster_mass = np.bincount(labels, self.sample_problem.mass)
+        cluster_weights = np.bincount(labels, self.sample_problem.node_weights)
         cluster_excess = np.bincount(labels, self._ceiling_excess)
-        ceiling_error = self.resolution * float(cluster_mass @ cluster_excess)
+        ceiling_error = self.resolution * float(cluster_weights @ cluster_excess)
         if self.to_user_cost(self._edge_error + ceiling_error) <= _MAX_COST_ERROR * cost:
             return cost
         return _round_cost(self._exact_costs.compute_cost(labels))

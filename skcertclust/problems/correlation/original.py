@@ -81,7 +81,7 @@ class OriginalCorrelationProblem(OriginalProblem):
         threshold: float,
         error: float,
         constraints: PairwiseConstraints,
-        mass: Array | None = None,  # as in CorrelationProblem
+        node_weights: Array | None = None,  # as in CorrelationProblem
         input_error: float = 0.0,
     ):
         size, absent = pairs.shape[0], threshold if absent is None else absent
@@ -94,7 +94,7 @@ class OriginalCorrelationProblem(OriginalProblem):
                 )
             )
             pairs.data -= threshold
-        self.sample_problem = rows = CorrelationProblem(pairs, absent - threshold, mass)
+        self.sample_problem = rows = CorrelationProblem(pairs, absent - threshold, node_weights)
         self._trivial_cost = rows.compute_cost(np.arange(size))
         max_sum = 8.0 * self._trivial_cost + rows.default_weight
         if not (math.isfinite(max_sum) and np.isfinite(pairs.data).all()):
@@ -110,7 +110,7 @@ class OriginalCorrelationProblem(OriginalProblem):
                 f"Rows {conflict[0]} and {conflict[1]} are joined by must_link and separated by "
                 "cannot_link. Remove one of the two constraints."
             )
-        self._scaled = self._build_scaled_problem(has_must_links=constraints.together is not None)
+        self._scaled = self._build_scaled_problem(has_must_links=constraints.must_link is not None)
         self._postsolves: list[BoundPostsolve] = []
         self.problem = self._apply_constraints(self._scaled)
 
@@ -140,7 +140,7 @@ class OriginalCorrelationProblem(OriginalProblem):
         return CorrelationProblem(
             build_csr(weights, rows.pairs.indices, rows.pairs.indptr),
             float(default_weight),
-            rows.mass,
+            rows.node_weights,
             step=objective_integrality.estimate_step(
                 np.r_[default_weight, weights[:: 1 + len(weights) // 10_000]]
             ),
@@ -155,10 +155,10 @@ class OriginalCorrelationProblem(OriginalProblem):
 
     def _apply_constraints(self, problem: CorrelationProblem) -> CorrelationProblem:
         constraints, points = self._constraints, self.point_of_sample
-        if constraints.together is not None:
+        if constraints.must_link is not None:
             problem, postsolve = problem.contract_groups(points)
             self._postsolves.append(postsolve)
-        if constraints.apart is not None or len(constraints.cannot_link_pairs):
+        if constraints.cannot_link is not None or len(constraints.cannot_link_pairs):
             # Clusters never span components, so pairs across two are already separated.
             pairs = self._find_cannot_links_within(problem.find_components())
             problem, postsolve = problem.separate_pairs(*pairs.T)
@@ -168,10 +168,10 @@ class OriginalCorrelationProblem(OriginalProblem):
     def _store_forced_pairs(self) -> CorrelationProblem:
         """The unscaled problem, with the unstored pairs that a constraint forces now stored."""
         problem, constraints = self.sample_problem, self._constraints
-        groups = constraints.together if problem.default_weight < 0.0 else constraints.apart
+        groups = constraints.must_link if problem.default_weight < 0.0 else constraints.cannot_link
         pairs = constraints.cannot_link_pairs[: None if problem.default_weight > 0.0 else 0]
         if problem.default_weight and groups is not None:
-            rows = np.flatnonzero((groups >= 0) & (problem.mass > 0.0))
+            rows = np.flatnonzero((groups >= 0) & (problem.node_weights > 0.0))
             if count_group_pairs(groups[rows]) <= MAX_EXPANDED_PAIRS:  # keeps memory linear
                 pairs = np.vstack([pairs, find_equal_key_pairs(groups[rows], rows)])
         pairs = find_unique_pairs(pairs, problem.n_points)
@@ -182,7 +182,7 @@ class OriginalCorrelationProblem(OriginalProblem):
         weights = np.r_[upper.data, problem.get_edge_weights(first, second)]
         first, second = np.r_[upper.row, first], np.r_[upper.col, second]
         stored = build_symmetric_csr(first, second, weights, problem.n_points)
-        return CorrelationProblem(stored, problem.default_weight, problem.mass)
+        return CorrelationProblem(stored, problem.default_weight, problem.node_weights)
 
     @cached_property
     def _free_problem_and_forced_cost(self) -> tuple[CorrelationProblem, float]:
@@ -200,7 +200,7 @@ class OriginalCorrelationProblem(OriginalProblem):
             return rows, 0.0
         pairs = build_csr(np.where(is_forced, 0.0, weights), second, rows.pairs.indptr)
         forced_cost = sum_rounded_down(np.abs(weights[is_forced & (first < second)]).tolist())
-        return CorrelationProblem(pairs, rows.default_weight, rows.mass), forced_cost
+        return CorrelationProblem(pairs, rows.default_weight, rows.node_weights), forced_cost
 
     @property
     def free_problem(self) -> CorrelationProblem:
@@ -223,8 +223,8 @@ class OriginalCorrelationProblem(OriginalProblem):
 
     @property
     def has_constraints(self) -> bool:
-        together, apart, cannot_link_pairs, _ = self._constraints
-        return together is not None or apart is not None or len(cannot_link_pairs) > 0
+        must_link, cannot_link, cannot_link_pairs, _ = self._constraints
+        return must_link is not None or cannot_link is not None or len(cannot_link_pairs) > 0
 
     @property
     def relaxes_cannot_link(self) -> bool:
@@ -236,11 +236,11 @@ class OriginalCorrelationProblem(OriginalProblem):
 
         A listed pair is a group of two, unless the list only samples relaxed groups.
         """
-        _, apart, pairs, relaxes_groups = self._constraints
+        _, cannot_link, pairs, relaxes_groups = self._constraints
         points = self.point_of_sample
-        apart = np.full(len(points), -1) if apart is None else apart
-        pairs, rows = pairs[: 0 if relaxes_groups else None], np.flatnonzero(apart >= 0)
-        groups = np.r_[apart[rows], len(points) + np.repeat(np.arange(len(pairs)), 2)]
+        cannot_link = np.full(len(points), -1) if cannot_link is None else cannot_link
+        pairs, rows = pairs[: 0 if relaxes_groups else None], np.flatnonzero(cannot_link >= 0)
+        groups = np.r_[cannot_link[rows], len(points) + np.repeat(np.arange(len(pairs)), 2)]
         entries = np.ones(len(groups)), (points[np.r_[rows, pairs.ravel()]], groups)
         return sparse.csr_array(entries, shape=(self.problem.n_points, len(points) + len(pairs)))
 
@@ -252,7 +252,7 @@ class OriginalCorrelationProblem(OriginalProblem):
     def _join_must_links(self, groups: Array) -> Array:
         """The components (n_points,) of the must-links and of ``groups`` (n_samples,)."""
         points = self.point_of_sample
-        if self._constraints.together is None:
+        if self._constraints.must_link is None:
             return groups
         n_points, n_nodes = self.problem.n_points, self.problem.n_points + len(points)
         indptr = np.r_[0, np.cumsum(np.bincount(points, minlength=n_nodes))]
@@ -279,7 +279,7 @@ class OriginalCorrelationProblem(OriginalProblem):
             0.0,
             0.0,
             self._constraints.select_rows(rows, len(self.point_of_sample)),
-            free.mass,
+            free.node_weights,
         )
         # A reproducible cache key, so that issuing a certificate repeats no check.
         selected.problem.cache_key = free.cache_key + float(clip_threshold).hex().encode()
@@ -403,7 +403,7 @@ class ComponentRestrictedProblem(OriginalCorrelationProblem):
     """A dense problem that stores only the pairs within the components of its positive pairs.
 
     All other pairs get the similarity of the largest of them. That raises no cost, and changes
-    none for labels that keep the components apart.
+    none for labels that keep the components cannot_link.
     """
 
     @cached_property

@@ -10,7 +10,7 @@ from scipy import sparse
 from ..._utils.jit import jit_strict
 from ..._utils.labels import compute_merged_indices
 from ..._utils.typing import Array, Matrix
-from ..base import BoundPostsolve, Problem
+from ..base import BoundPostsolve, PartitionProblem
 from ..error_bounds import compute_roundoff_bound
 from .objective_integrality import round_up, sum_integrality_errors
 from .pair_sets import is_listed_pair
@@ -19,58 +19,61 @@ from .union_find import join_sparse_pairs, join_unstored_pairs, label_components
 
 @jit_strict
 def _sum_disagreements(
-    indptr: Array, indices: Array, weights: Array, mass: Array, default_weight: float,
-    labels: Array, cluster_mass: Array, total_mass: float, out: Array,
+    indptr: Array, indices: Array, weights: Array, node_weights: Array, default_weight: float,
+    labels: Array, cluster_weights: Array, total_weight: float, out: Array,
 ) -> None:  # fmt: skip
     """Fill ``out`` (n_points,) with the weight of each point's disagreeing pairs."""
-    for i in range(len(mass)):
+    for i in range(len(node_weights)):
         cost, a = 0.0, labels[i]
-        unstored_inside, unstored_outside = cluster_mass[a] - mass[i], total_mass - cluster_mass[a]
+        unstored_inside, unstored_outside = (
+            cluster_weights[a] - node_weights[i],
+            total_weight - cluster_weights[a],
+        )
         for p in range(indptr[i], indptr[i + 1]):
             j = indices[p]
             is_joined = labels[j] == a
             cost += max(-weights[p] if is_joined else weights[p], 0.0)
-            unstored_inside -= mass[j] * is_joined
-            unstored_outside -= mass[j] * (not is_joined)
+            unstored_inside -= node_weights[j] * is_joined
+            unstored_outside -= node_weights[j] * (not is_joined)
         unstored = -unstored_inside if default_weight < 0.0 else unstored_outside
-        out[i] = cost + default_weight * (mass[i] * unstored)
+        out[i] = cost + default_weight * (node_weights[i] * unstored)
 
 
 @jit_strict
 def _contract_edges(
-    indptr: Array, indices: Array, weights: Array, mass: Array, default_weight: float,
-    groups: Array, order: Array, group_mass: Array,
+    indptr: Array, indices: Array, weights: Array, node_weights: Array, default_weight: float,
+    groups: Array, order: Array, group_weights: Array,
     new_indptr: Array, new_indices: Array, new_weights: Array, offsets: Array,
 ) -> None:  # fmt: skip
     """Fill the upper triangle of the contracted weights, and ``offsets`` (n_groups,).
 
     ``order`` sorts the points by group. The offsets sum to the cost that every partition pays.
     """
-    n_groups = len(group_mass)
+    n_groups = len(group_weights)
     positive, negative, stored = np.zeros(n_groups), np.zeros(n_groups), np.zeros(n_groups)
     touched, last_group = np.empty(n_groups, dtype=np.int64), np.full(n_groups, -1)
     cursor, n_stored = 0, 0
     for a in range(n_groups):
-        n_touched, inner_pairs = 0, group_mass[a] ** 2
+        n_touched, inner_pairs = 0, group_weights[a] ** 2
         while cursor < len(order) and groups[order[cursor]] == a:
             i = order[cursor]
             cursor += 1
-            inner_pairs -= mass[i] ** 2
+            inner_pairs -= node_weights[i] ** 2
             for p in range(indptr[i], indptr[i + 1]):
                 b = groups[indices[p]]
                 if b == a:
                     offsets[a] += max(-weights[p], 0.0) * (indices[p] > i)
-                    inner_pairs -= mass[i] * mass[indices[p]]
+                    inner_pairs -= node_weights[i] * node_weights[indices[p]]
                 elif b > a:
                     if last_group[b] != a:
                         touched[n_touched], last_group[b] = b, a
                         n_touched += 1
                     positive[b] += max(weights[p], 0.0)
                     negative[b] += max(-weights[p], 0.0)
-                    stored[b] += mass[i] * mass[indices[p]]
+                    stored[b] += node_weights[i] * node_weights[indices[p]]
         offsets[a] += 0.5 * inner_pairs * max(-default_weight, 0.0)
         for b in touched[:n_touched]:
-            unstored = default_weight * (group_mass[a] * group_mass[b] - stored[b])
+            unstored = default_weight * (group_weights[a] * group_weights[b] - stored[b])
             plus, minus = positive[b] + max(unstored, 0.0), negative[b] + max(-unstored, 0.0)
             new_indices[n_stored], new_weights[n_stored] = b, plus - minus
             offsets[a] += min(plus, minus)
@@ -137,13 +140,13 @@ def build_symmetric_csr(first: Array, second: Array, weights: Array, n_points: i
     return build_csr(matrix.data, matrix.indices, matrix.indptr)
 
 
-class CorrelationProblem(Problem):
+class CorrelationProblem(PartitionProblem):
     """``pairs`` (n_points, n_points) is a symmetric CSR array of weights with sorted indices.
 
-    An unstored pair has the weight ``default_weight * mass[i] * mass[j]``, where ``mass``
-    (n_points,) holds integers that sum to less than 2**53, so that every sum of them is exact. A
-    sample's mass is 1, or 0 for a duplicate that adds no cost, or its scaled degree for modularity.
-    A merged point has the sum.
+    An unstored pair has the weight ``default_weight * node_weights[i] * node_weights[j]``, where
+    ``node_weights`` (n_points,) holds integers that sum to less than 2**53, so that every sum of
+    them is exact. A sample has 1, or 0 if it is a duplicate that adds no cost, or its scaled degree
+    for modularity. A merged point has the sum.
     """
 
     # Disjoint subsets share no pair, and no pair has a negative cost.
@@ -153,7 +156,7 @@ class CorrelationProblem(Problem):
         self,
         pairs: Matrix,
         default_weight: float,
-        mass: Array | None = None,
+        node_weights: Array | None = None,
         *,
         step: float = 0.0,
         uncertainty: float = 0.0,
@@ -163,7 +166,7 @@ class CorrelationProblem(Problem):
         self.default_weight = (
             default_weight if pairs.nnz < self.n_points * (self.n_points - 1) else 0.0
         )
-        self.mass = np.ones(self.n_points) if mass is None else mass
+        self.node_weights = np.ones(self.n_points) if node_weights is None else node_weights
         self.step = step  # the estimated common divisor of the weights, or 0
         self.uncertainty = uncertainty  # of any cost, from the rounding of the user's weights
         self._set_cache_key(cache_key)
@@ -175,16 +178,18 @@ class CorrelationProblem(Problem):
             self.pairs.indptr,
             self.pairs.indices,
             self.pairs.data,
-            self.mass,
+            self.node_weights,
             self.default_weight,
         )
 
-    def _derive_problem(self, pairs: Matrix, mass: Array, operation: str, points: object) -> Self:
+    def _derive_problem(
+        self, pairs: Matrix, node_weights: Array, operation: str, points: object
+    ) -> Self:
         cache_key = self._derive_cache_key(operation, points)
         return type(self)(
             pairs,
             self.default_weight,
-            mass,
+            node_weights,
             step=self.step,
             uncertainty=self.uncertainty,
             cache_key=cache_key,
@@ -192,7 +197,7 @@ class CorrelationProblem(Problem):
 
     def to_dense(self) -> Array:
         """All weights, of shape (n_points, n_points), with a zero diagonal."""
-        weights = np.outer(self.mass, self.mass)
+        weights = np.outer(self.node_weights, self.node_weights)
         weights *= self.default_weight
         _scatter_entries(*self.arrays[:3], weights)
         np.fill_diagonal(weights, 0.0)
@@ -207,15 +212,15 @@ class CorrelationProblem(Problem):
 
     def get_edge_weights(self, first: Array, second: Array) -> Array:
         entries = self.find_entries(first, second)
-        weights = self.default_weight * (self.mass[first] * self.mass[second])
+        weights = self.default_weight * (self.node_weights[first] * self.node_weights[second])
         weights[entries >= 0] = self.pairs.data[entries[entries >= 0]]
         return weights
 
     def _compute_disagreements(self, labels: Array) -> Array:
         """The cost of each point's pairs, so that each pair counts twice."""
         costs, labels = np.empty(self.n_points), labels.astype(np.int64, copy=False)
-        cluster_mass = np.bincount(labels, self.mass)
-        _sum_disagreements(*self.arrays, labels, cluster_mass, self.mass.sum(), costs)
+        cluster_weights = np.bincount(labels, self.node_weights)
+        _sum_disagreements(*self.arrays, labels, cluster_weights, self.node_weights.sum(), costs)
         return costs
 
     def compute_point_costs(self, labels: Array) -> Array:
@@ -258,37 +263,44 @@ class CorrelationProblem(Problem):
         parents, (indptr, indices, weights) = np.arange(self.n_points), self.arrays[:3]
         join_sparse_pairs(parents, indptr, indices, weights, np.zeros_like(parents))
         if self.default_weight > 0.0:
-            join_unstored_pairs(parents, indptr, indices, np.flatnonzero(self.mass))
+            join_unstored_pairs(parents, indptr, indices, np.flatnonzero(self.node_weights))
         return label_components(parents)
 
     def select_points(self, points: Array) -> Self:
         """``points`` are in increasing order."""
         if len(points) == self.n_points:
-            return self._derive_problem(self.pairs, self.mass, "subset", points)
+            return self._derive_problem(self.pairs, self.node_weights, "subset", points)
         # np.zeros allocates lazily, so a small subset is cheap.
         new_index = np.zeros(self.n_points, dtype=np.int32)
         new_index[points] = np.arange(1, len(points) + 1)
         pairs = build_csr(*_select_entries(*self.arrays[:3], points.astype(np.int64), new_index))
-        return self._derive_problem(pairs, self.mass[points], "subset", points)
+        return self._derive_problem(pairs, self.node_weights[points], "subset", points)
 
     def contract_groups(self, groups: Array) -> tuple[Self, BoundPostsolve]:
         """Merge the points of each group. ``groups`` (n_points,) counts from 0 without gaps."""
-        mass, capacity = np.bincount(groups, self.mass), self.pairs.nnz // 2
-        indptr, offsets = np.zeros(len(mass) + 1, dtype=np.int64), np.zeros(len(mass))
+        node_weights, capacity = np.bincount(groups, self.node_weights), self.pairs.nnz // 2
+        indptr, offsets = (
+            np.zeros(len(node_weights) + 1, dtype=np.int64),
+            np.zeros(len(node_weights)),
+        )
         indices, weights = np.empty(capacity, dtype=np.int32), np.empty(capacity)
         order = np.argsort(groups, kind="stable")
-        _contract_edges(*self.arrays, groups, order, mass, indptr, indices, weights, offsets)
-        rows = np.repeat(np.arange(len(mass), dtype=np.int32), np.diff(indptr))
-        pairs = build_symmetric_csr(rows, indices[: len(rows)], weights[: len(rows)], len(mass))
+        _contract_edges(
+            *self.arrays, groups, order, node_weights, indptr, indices, weights, offsets
+        )
+        rows = np.repeat(np.arange(len(node_weights), dtype=np.int32), np.diff(indptr))
+        pairs = build_symmetric_csr(
+            rows, indices[: len(rows)], weights[: len(rows)], len(node_weights)
+        )
         # Each partition's cost is a sum of terms of one sign, so its error is relative.
         max_degree = int(np.bincount(groups, np.diff(self.pairs.indptr)).max())
         error = 0.0
-        # The unstored pairs' mass is a difference of products, which large masses make inexact.
-        if (squared_mass := float(mass.sum()) ** 2) >= 2.0**53:
+        # The unstored pairs' weight is a difference of products, which are inexact from 2**53.
+        if (squared_total := float(node_weights.sum()) ** 2) >= 2.0**53:
             n_terms = max_degree + int(np.bincount(groups).max()) + 8
-            error = compute_roundoff_bound(n_terms) * abs(self.default_weight) * squared_mass
+            error = compute_roundoff_bound(n_terms) * abs(self.default_weight) * squared_total
         postsolve = _make_offset_postsolve(offsets, 2 * max_degree, error)
-        return self._derive_problem(pairs, mass, "contracted", groups), postsolve
+        return self._derive_problem(pairs, node_weights, "contracted", groups), postsolve
 
     def merge_points(self, i: int, j: int) -> tuple[Self, BoundPostsolve]:
         return self.contract_groups(compute_merged_indices(self.n_points, i, j))
@@ -306,7 +318,9 @@ class CorrelationProblem(Problem):
         rows, columns = np.r_[upper.row[is_kept], first], np.r_[upper.col[is_kept], second]
         pairs = build_symmetric_csr(rows, columns, np.r_[upper.data[is_kept], new], self.n_points)
         postsolve = _make_offset_postsolve(np.maximum(old, 0.0), 0)
-        return self._derive_problem(pairs, self.mass, "separated", (first, second)), postsolve
+        return self._derive_problem(
+            pairs, self.node_weights, "separated", (first, second)
+        ), postsolve
 
     def separate_points(self, i: int, j: int) -> tuple[Self, BoundPostsolve]:
         return self.separate_pairs(np.array([i]), np.array([j]))
@@ -317,7 +331,7 @@ class CorrelationProblem(Problem):
         stored = sum_integrality_errors(self.pairs.data, self.step)
         unstored = sum_integrality_errors(np.array([self.default_weight]), self.step)
         # Each pair counts twice, which covers the rounding error of this sum.
-        return stored + unstored * self.mass.sum() ** 2
+        return stored + unstored * self.node_weights.sum() ** 2
 
     def round_up_all(self, bounds: Array) -> Array:
         """Round up bounds for this problem, or for any subsets of it."""

@@ -10,7 +10,7 @@ from scipy.spatial.distance import cdist, pdist, squareform
 from ..._utils.jit import jit_strict
 from ..._utils.labels import compute_merged_indices
 from ..._utils.typing import Array, Matrix
-from ..base import BoundPostsolve, Problem
+from ..base import BoundPostsolve, PartitionProblem
 from ..distances import compute_assignment_cost, to_canonical_csr
 from ..error_bounds import UNDERFLOW, apply_perturbation_bound, compute_roundoff_bound
 
@@ -72,7 +72,7 @@ def compute_centroids(
     return means, cost
 
 
-class KMeansProblem(Problem):
+class KMeansProblem(PartitionProblem):
     """``points`` (n_points, n_features) with positive ``weights`` (n_points,).
 
     ``cannot_link_pairs`` (n_pairs, 2) are the pairs that branching has separated.

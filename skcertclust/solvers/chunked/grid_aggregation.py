@@ -50,7 +50,7 @@ def solve_on_grid(
         corners = aggregate_chunks(problem, spacing)[0]
     except CertificateError:
         return False
-    labels = find_nearest_centers(corners.points, scaling.scale_rows(state.labels))[0]
+    labels = find_nearest_centers(corners.points, scaling.scale_rows(state.incumbent))[0]
     gap_tol = 0.5 * max(0.2 * loss, state.gap_tol)
     reduced = SolverState(corners, labels.astype(np.int64), gap_tol, state.rng)
     steps, reported_proof = run_until_gap_closed(reduced, run_stages(reduced, options, 0.0)), None

@@ -45,7 +45,7 @@ class CoresetResult(NamedTuple):
 
 def extract_centers(original: OriginalKMeansProblem, result: SolveResult) -> Array:
     """The incumbent's means (n_clusters, n_features), repeated where clusters are empty."""
-    problem, labels = original.problem, result.state.labels
+    problem, labels = original.problem, result.state.incumbent
     means = original.unscale_centers(problem.compute_centroids(labels)[0][np.unique(labels)])
     return original.expand_centers(np.resize(means, (problem.n_clusters, means.shape[1])))
 

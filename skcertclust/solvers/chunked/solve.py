@@ -96,7 +96,7 @@ def _run_parts(
     seconds = _PART_TIME_FRACTION * budget.remaining_seconds / n_rounds
     part_options = SolverOptions(options.method, 0.8 * options.gap_tol, budget=budget)
     solvers = [
-        partial(_solve_part, state.labels, part_options, seconds, seed)
+        partial(_solve_part, state.incumbent, part_options, seconds, seed)
         for seed in state.rng.integers(2**31, size=plan.n_parts).tolist()
     ]
     check = PartsCheck(state.problem, solvers, plan.keeps_proofs)

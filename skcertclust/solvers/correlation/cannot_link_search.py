@@ -177,6 +177,6 @@ def solve(
     finally:
         if (kept := options.context.result) is not None:  # it is set after Ctrl-C too
             state = kept.state
-            state.labels = min(best, repair_labels(state.labels), key=problem.compute_cost)
+            state.incumbent = min(best, repair_labels(state.incumbent), key=problem.compute_cost)
     # The relaxation's optimum may be infeasible, and then its closed gap shows no better labels.
     return replace(result, stop_reason="stalled") if result.stop_reason == "gap_tol" else result

@@ -56,7 +56,7 @@ def run_cluster_bound(state: SolverState[CorrelationProblem], budget: Budget) ->
                 entry = -len(indices), next(tiebreakers), points[indices], repulsion
                 heapq.heappush(pending, entry)
 
-    add_clusters(np.arange(problem.n_points), problem.find_components(state.labels), 1.0)
+    add_clusters(np.arange(problem.n_points), problem.find_components(state.incumbent), 1.0)
     sizes = np.array([len(entry[2]) for entry in pending])
     max_size = _choose_max_size(sizes, _CHECK_FRACTION * budget.estimate_remaining_work())
     try:

@@ -67,7 +67,7 @@ class ComponentDecomposition:
     def __init__(self, state: SolverState[CorrelationProblem], enumerates: bool):
         self.state, problem = state, state.problem
         self._component_of_point = problem.find_components()
-        self._labels = problem.find_components(state.labels)
+        self._labels = problem.find_components(state.incumbent)
         costs = np.bincount(self._component_of_point, problem.compute_point_costs(self._labels))
         if _is_mostly_one_component(problem, self._component_of_point, costs):
             self._component_of_point[:], costs = 0, costs.sum(keepdims=True)
@@ -147,7 +147,7 @@ class ComponentDecomposition:
         """Combine the components' incumbents and proofs, and return the work."""
         problem, offset = self.state.problem, 2 * self.state.problem.n_points
         for part in self._subproblems:
-            self._labels[part.point_indices] = offset + part.state.labels
+            self._labels[part.point_indices] = offset + part.state.incumbent
             offset += len(part.point_indices)
         self.state.update_incumbent(renumber_labels(self._labels))
         parts = (

@@ -97,7 +97,7 @@ class CyclePackingSolver:
 
     def _find_disagreements(self) -> Array:
         """An (n_stored_edges,) mask of the edges that the incumbent disagrees with."""
-        labels, (i, j) = self.state.labels, self._endpoints
+        labels, (i, j) = self.state.incumbent, self._endpoints
         return np.where(labels[i] == labels[j], self._signs < 0, self._signs > 0)
 
     def _rebuild_pool(self) -> None:

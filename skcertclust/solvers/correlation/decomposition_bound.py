@@ -118,10 +118,10 @@ def _choose_part_size(labels: Array, work: float) -> int:
 
 def _should_bound_clusters(state: SolverState[CorrelationProblem], size: int, work: float) -> bool:
     """Whether parts of ``size`` would cut most clusters, and ``work`` covers no whole SDP cycle."""
-    n_points, sizes = state.problem.n_points, np.bincount(state.labels)
+    n_points, sizes = state.problem.n_points, np.bincount(state.incumbent)
     return bool(sizes @ sizes > size * n_points) and (
         n_points > feasible_sdp_dual.MAX_POINTS
-        or estimate_cycle_work(n_points, choose_rank(state.labels)) > _MAX_CYCLE_RATIO * work
+        or estimate_cycle_work(n_points, choose_rank(state.incumbent)) > _MAX_CYCLE_RATIO * work
     )
 
 
@@ -134,7 +134,7 @@ def _is_worth_decomposing(
         return True
     pairs, weights = problem.pairs, np.maximum(problem.pairs.data, 0.0)
     is_cut = np.repeat(parts, np.diff(pairs.indptr)) != parts[pairs.indices]
-    n_cycles = work / estimate_cycle_work(problem.n_points, choose_rank(state.labels))
+    n_cycles = work / estimate_cycle_work(problem.n_points, choose_rank(state.incumbent))
     return bool(weights[is_cut].sum() < _FIRST_CYCLE_GAP / n_cycles**2 * weights.sum())
 
 
@@ -165,14 +165,14 @@ def _solve_parts(
     members = sorted(split_indices_by_label(parts, int(parts.max()) + 1), key=len, reverse=True)
     remaining_pairs = np.cumsum([len(points) ** 2 for points in members[::-1]])[::-1]
     results: list[tuple[Array, Proof, float]] = []
-    labels, offset, n_bytes = state.labels.copy(), problem.n_points, 0
+    labels, offset, n_bytes = state.incumbent.copy(), problem.n_points, 0
     try:
         for points, n_pairs in zip(members, remaining_pairs):
             work_limit = min(work_limit, budget.estimate_remaining_work())
             if work_limit <= 0.0 or n_bytes > _MAX_PROOF_BYTES:
                 break
             part = create_substate(state, problem.select_points(points), labels[points])
-            min_work = _estimate_part_work(len(points), part.labels)
+            min_work = _estimate_part_work(len(points), part.incumbent)
             work = min(max(work_limit * len(points) ** 2 / n_pairs, min_work), work_limit)
             yield Progress(2.0 * part.problem.estimate_copy_work())
             steps = _solve_part(solve, options, part, work)
@@ -181,7 +181,7 @@ def _solve_parts(
             finally:
                 close_generator(steps)
                 results.append((points, part.proof, part.dual_bound))
-                labels[points], offset = offset + part.labels, offset + len(points)
+                labels[points], offset = offset + part.incumbent, offset + len(points)
             n_bytes += 2 * len(points) ** 2
     finally:
         state.update_incumbent(renumber_labels(labels))
@@ -201,7 +201,7 @@ def run_decomposition_bound(
     while size < _MAX_PART_SIZE:
         if (available := budget.estimate_remaining_work()) < _ROUND_GROWTH * work:
             work = available
-        if (size := _choose_part_size(state.labels, work)) >= problem.n_points:
+        if (size := _choose_part_size(state.incumbent, work)) >= problem.n_points:
             return
         search = run_iterated_search(state, max_failures=problem.n_points)
         yield from run_with_work_limit(search, _PRIMAL_FRACTION * work)
@@ -212,7 +212,7 @@ def run_decomposition_bound(
             if work == available:
                 return
         else:
-            parts = yield from find_parts(problem, problem.find_components(state.labels), size)
+            parts = yield from find_parts(problem, problem.find_components(state.incumbent), size)
             if not _is_worth_decomposing(state, parts, work):
                 return
             yield from _solve_parts(state, parts, solve, options, (1.0 - _PRIMAL_FRACTION) * work)

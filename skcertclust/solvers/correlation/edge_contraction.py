@@ -62,7 +62,10 @@ def _contract_incident_edges(
 def find_contractions(state: SolverState[CorrelationProblem]) -> WorkGenerator[tuple[Array, Array]]:
     """The contracted pairs, (n_contractions, 2), and each one's convex coefficient."""
     problem, n_points = state.problem, state.problem.n_points
-    (weights, errors), node_weights = compute_weights_and_errors(problem, 2.0), problem.mass.copy()
+    (weights, errors), node_weights = (
+        compute_weights_and_errors(problem, 2.0),
+        problem.node_weights.copy(),
+    )
     cutoff = problem.compute_integral_cutoff(state.target_bound)
     tolerance = max(0.01 * (state.primal_bound - cutoff), 0.0)
     max_loss = min(_MAX_RELATIVE_LOSS * state.primal_bound, tolerance) / n_points
@@ -90,7 +93,7 @@ def solve_contracted(
     groups = compute_contracted_groups(state.problem.n_points, pairs)
     representatives = np.delete(np.arange(state.problem.n_points), pairs[:, 1])
     reduced = create_substate(
-        state, state.problem.contract_groups(groups)[0], state.labels[representatives]
+        state, state.problem.contract_groups(groups)[0], state.incumbent[representatives]
     )
     wrap_proof = partial(EdgeContractionProof, downcast_integers(pairs), coefficients)
     return solve_reduced_problem(state, reduced, routine, wrap_proof, lambda labels: labels[groups])

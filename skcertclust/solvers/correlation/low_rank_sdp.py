@@ -161,11 +161,11 @@ def _finish_cycle(
 
 def run_low_rank_sdp(state: SolverState[CorrelationProblem], budget: Budget) -> ProgressIterator:
     """Raise the state's dual bound until it stalls."""
-    n_points, rank = state.problem.n_points, choose_rank(state.labels)
+    n_points, rank = state.problem.n_points, choose_rank(state.incumbent)
     if estimate_cycle_work(n_points, rank, _MIN_ITERATIONS) > budget.estimate_remaining_work():
         return
     clip_threshold = compute_clip_threshold(state)
-    solver = BurerMonteiroSolver(state.problem, clip_threshold, state.labels, rank, state.rng)
+    solver = BurerMonteiroSolver(state.problem, clip_threshold, state.incumbent, rank, state.rng)
     yield Progress(burer_monteiro.estimate_setup_work(n_points, rank))
     n_iterations, previous_gap = float(_FIRST_ITERATIONS), np.inf
     while True:

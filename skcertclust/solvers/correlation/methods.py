@@ -67,7 +67,7 @@ def try_closed_form(state: SolverState[CorrelationProblem], is_forced: bool = Fa
     is_affordable = is_forced or problem.n_points <= _MAX_DENSE_POINTS or has_dense_pairs(problem)
     if not is_affordable or problem.n_points > closed_form.MAX_POINTS:
         return Progress(0.0)
-    labels = downcast_integers(problem.find_components(state.labels))
+    labels = downcast_integers(problem.find_components(state.incumbent))
     return state.update_dual_bound(closed_form.CorrelationClosedFormProof(labels))
 
 
@@ -80,7 +80,7 @@ def _has_weak_repulsion(problem: CorrelationProblem) -> bool:
 
 
 def _has_low_rank(state: SolverState[CorrelationProblem]) -> bool:
-    problem, sizes = state.problem, np.bincount(state.labels)
+    problem, sizes = state.problem, np.bincount(state.incumbent)
     if sizes @ sizes < _MIN_LOW_RANK_CLUSTER_SIZE * problem.n_points:
         return False
     if not _MIN_LOW_RANK_POINTS < problem.n_points <= _MAX_BRANCHING_POINTS:
@@ -129,14 +129,14 @@ def _estimate_sdp_warmup(
 ) -> WarmUp | None:
     n_points = state.problem.n_points
     if _has_low_rank(state):
-        work = low_rank_sdp.estimate_cycle_work(n_points, low_rank_sdp.choose_rank(state.labels))
+        work = low_rank_sdp.estimate_cycle_work(n_points, low_rank_sdp.choose_rank(state.incumbent))
         available = options.budget.estimate_remaining_work()
         if prefers_low_rank_sdp(state):
             return WarmUp(low_rank_sdp.MIN_BUDGET_RATIO * work, is_exclusive=True)
         return WarmUp(work) if low_rank_sdp.MIN_BUDGET_RATIO * work < available else None
     if n_points > cutting_plane.MAX_POINTS:
         return None
-    cluster_sizes, n_pairs = np.bincount(state.labels), n_points**2
+    cluster_sizes, n_pairs = np.bincount(state.incumbent), n_points**2
     has_large_clusters = float(cluster_sizes @ cluster_sizes) > _LARGE_CLUSTER_FRACTION * n_pairs
     return WarmUp(has_large_clusters * _SDP_WARMUP_PER_PAIR * n_pairs, is_exclusive=True)
 

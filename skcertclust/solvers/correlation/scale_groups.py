@@ -78,7 +78,7 @@ def split_by_scale(
     components go to the enumeration.
     """
     free, components = original.free_problem, original.component_of_sample
-    labels, max_weights = state.labels[original.point_of_sample], _compute_max_weights(original)
+    labels, max_weights = state.incumbent[original.point_of_sample], _compute_max_weights(original)
     costs = free.compute_group_costs(labels, components)
     group_of_component, thresholds = _assign_groups(costs, max_weights)
     needs_clipping = bool(thresholds) and original.max_magnitude > _SCALE_RATIO * thresholds[0]
@@ -88,7 +88,7 @@ def split_by_scale(
         needs_own_scale &= is_negligible | (np.bincount(components) > _ENUMERATED_SIZE)
     if not (original.has_underflow or needs_clipping or needs_own_scale.any()):
         return None
-    labels = original.to_sample_labels(state.labels)
+    labels = original.to_sample_labels(state.incumbent)
     costs = free.compute_group_costs(labels, components)
     group_of_component, thresholds = _assign_groups(costs, max_weights)
     candidates = [labels] if start is None else [labels, start[original.point_of_sample]]
@@ -115,7 +115,7 @@ def _combine_labels(labels: Array, groups: list[ScaleGroup]) -> Array:
     """``labels`` for the rows, with each group's own clustering in place of its rows' labels."""
     labels, offset = labels.copy(), len(labels)
     for group in groups:
-        labels[group.rows] = offset + group.original.to_sample_labels(group.state.labels)
+        labels[group.rows] = offset + group.original.to_sample_labels(group.state.incumbent)
         offset += len(group.rows)
     return np.unique(labels, return_inverse=True)[1]
 
@@ -145,7 +145,7 @@ class ScaleGroupsState(SolverState[CorrelationProblem]):
         group_of_row = np.full(len(self._row_labels), -1)
         for index, group in enumerate(groups):
             group_of_row[group.rows] = index
-        self.labels = original.to_point_labels(_combine_labels(self._row_labels, groups))
+        self.incumbent = original.to_point_labels(_combine_labels(self._row_labels, groups))
         self.proof = ScaleGroupsProof(
             downcast_integers(group_of_row),
             np.array([group.clip_threshold for group in groups], dtype=np.float64),

@@ -21,7 +21,7 @@ _MAX_LEAVES = 6
 
 @jit_fastmath
 def _pack_stars(
-    indptr: Array, indices: Array, weights: Array, mass: Array, default_weight: float,
+    indptr: Array, indices: Array, weights: Array, node_weights: Array, default_weight: float,
     centers: Array, points: Array, lengths: Array, multipliers: Array,
 ) -> tuple[int, int]:  # fmt: skip
     """Use each positive edge in at most one star. Returns the counts of stars and of points."""
@@ -34,7 +34,11 @@ def _pack_stars(
             for index in range(n_leaves if capacity > 0.0 else 0):
                 leaf = indices[entries[index]]
                 entry = find_entry(indptr, indices, j, leaf)
-                weight = default_weight * mass[j] * mass[leaf] if entry < 0 else weights[entry]
+                weight = (
+                    default_weight * node_weights[j] * node_weights[leaf]
+                    if entry < 0
+                    else weights[entry]
+                )
                 capacity = min(capacity, -weight)
             if capacity > 0.0:
                 entries[n_leaves], n_leaves, multiplier = p, n_leaves + 1, min(multiplier, capacity)

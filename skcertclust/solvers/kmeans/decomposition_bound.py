@@ -90,7 +90,7 @@ def _create_tasks(
     return [
         _Task(
             build_batch(state.problem, own, batches.shared, len(batches.own)),
-            state.labels[np.r_[own, batches.shared]],
+            state.incumbent[np.r_[own, batches.shared]],
             gap_tol,
             seed,
         )
@@ -143,7 +143,7 @@ def _run_pilot(
     yield Progress(work + sum(search_work for _, search_work in searches))
 
     # Each batch is compared with its cost at the incumbent's centers, to cancel the sampling error.
-    centers = state.problem.compute_centroids(state.labels)[0]
+    centers = state.problem.compute_centroids(state.incumbent)[0]
     costs = [
         compute_assignment_cost(state.problem.points[rows], centers, task.problem.weights)[1]
         for task, rows in zip(tasks, (np.r_[own, batches.shared] for own in batches.own))
@@ -269,7 +269,7 @@ def run_decomposition_bound(
     min_size = max(_MIN_BATCH_SIZE, _MIN_POINTS_PER_CLUSTER * problem.n_clusters)
     max_halvings = max(int(math.log2(problem.n_points / min(min_size, MAX_POINTS // 4))), 0)
     embedding = yield from _prevent_preemption(
-        embed_points(problem, state.labels, state.primal_bound)
+        embed_points(problem, state.incumbent, state.primal_bound)
     )
     model = yield from _prevent_preemption(_run_pilot(state, embedding, max(max_halvings - 1, 0)))
     plans, predicted_gap, correction = model.list_plans(max_halvings), 1.0, 1.0

@@ -44,19 +44,19 @@ def _solve_on_grid(
     search: SolverRoutine,
     prove: SolverRoutine,
 ) -> ProgressIterator:
-    centers = state.problem.compute_centroids(state.labels)[0]
+    centers = state.problem.compute_centroids(state.incumbent)[0]
     labels = find_nearest_centers(vertices.points, centers)[0].astype(int)
     coarse = SolverState(vertices, labels, 0.3 * max(loss, state.gap_tol), state.rng)
     if loss == _SEARCH_LOSS:
         yield from search(coarse)
-        yield from try_centers(state, vertices.compute_centroids(coarse.labels)[0])
+        yield from try_centers(state, vertices.compute_centroids(coarse.incumbent)[0])
     cost, wrap_proof = coarse.primal_bound, partial(grid_aggregation.GridAggregationProof, spacing)
     yield from run_with_work_limit(
         solve_reduced_problem(state, coarse, prove, wrap_proof),
         _BASE_WORK_LIMIT + _WORK_LIMIT_PER_VERTEX * vertices.n_points,
     )
     if coarse.primal_bound < cost:
-        yield from try_centers(state, vertices.compute_centroids(coarse.labels)[0])
+        yield from try_centers(state, vertices.compute_centroids(coarse.incumbent)[0])
 
 
 def solve_on_grids(

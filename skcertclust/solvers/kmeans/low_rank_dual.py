@@ -81,7 +81,9 @@ def _initialize_factors(
     problem = state.problem
     sample = problem.select_points(np.arange(min(problem.n_points, 100 * rank)))
     extra = sample_indices(state.rng, sample.weights, max(rank - problem.n_clusters, 0))
-    centers = np.vstack([problem.compute_centroids(state.labels)[0], sample.points[extra]])[:rank]
+    centers = np.vstack([problem.compute_centroids(state.incumbent)[0], sample.points[extra]])[
+        :rank
+    ]
     cells = (yield from run_hartigan(sample, centers, 1e-3))[1]
     excess = (compute_distances(problem.points, cells) / unit).clip(max=1e3).astype(np.float32) ** 2
     excess -= excess.min(axis=1, keepdims=True)
@@ -214,7 +216,7 @@ def _is_competitive(state: SolverState[KMeansProblem]) -> WorkGenerator[bool]:
     """The points are in a pseudo-random order, so the first are a fair sample."""
     problem = state.problem
     sample = problem.select_points(np.arange(_PILOT_SIZE))
-    pilot = SolverState(sample, state.labels[:_PILOT_SIZE], 0.0, state.rng)
+    pilot = SolverState(sample, state.incumbent[:_PILOT_SIZE], 0.0, state.rng)
     steps = _run_annealing(pilot, _choose_rank(problem, 0), _count_first_steps(problem))
     yield from run_until_gap_closed(pilot, steps)
     return pilot.absolute_gap <= _MAX_COMPETITIVE_GAP * pilot.primal_bound

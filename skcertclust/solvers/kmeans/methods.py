@@ -39,7 +39,8 @@ def _compute_effective_dimension(state: SolverState[KMeansProblem]) -> float:
     if not lagrangian.is_applicable(problem):
         return np.inf
     residuals = (
-        problem.points[sample] - problem.compute_centroids(state.labels)[0][state.labels[sample]]
+        problem.points[sample]
+        - problem.compute_centroids(state.incumbent)[0][state.incumbent[sample]]
     )
     residuals *= np.sqrt(problem.weights[sample, None])
     residuals /= max(np.abs(residuals).max(), 1e-300)

@@ -19,7 +19,7 @@ from ..state import SolverRoutine, SolverState
 
 def find_forced_singletons(state: SolverState[KMeansProblem]) -> Array:
     """Points that are alone in every clustering as good as the run's."""
-    alone = np.flatnonzero(np.bincount(state.labels)[state.labels] == 1)
+    alone = np.flatnonzero(np.bincount(state.incumbent)[state.incumbent] == 1)
     return alone[
         [
             compute_min_merge_cost(state.problem, point) >= state.primal_bound
@@ -35,11 +35,11 @@ def solve_without_outliers(
     inliers = np.delete(np.arange(state.problem.n_points), outliers)
 
     def postsolve_labels(inlier_labels: Array) -> Array:
-        labels = np.empty_like(state.labels)
+        labels = np.empty_like(state.incumbent)
         labels[inliers] = inlier_labels
         labels[outliers] = problem.n_clusters + np.arange(len(outliers))
         return labels
 
-    reduced = create_substate(state, problem, state.labels[inliers])
+    reduced = create_substate(state, problem, state.incumbent[inliers])
     wrap_proof = partial(OutlierProof, downcast_integers(outliers))
     return solve_reduced_problem(state, reduced, routine, wrap_proof, postsolve_labels)

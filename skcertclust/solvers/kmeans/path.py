@@ -74,7 +74,7 @@ def _transfer_centers(
     k, other = state.problem.n_clusters, neighbor.problem.n_clusters
     if min(k, other) == 1 or max(k, other) >= state.problem.n_points:
         return
-    centers = neighbor.problem.compute_centroids(neighbor.labels)[0]
+    centers = neighbor.problem.compute_centroids(neighbor.incumbent)[0]
     resize = add_centers if k > other else remove_centers
     run_to_completion(try_centers(state, resize(state, centers, abs(k - other))))
 
@@ -184,7 +184,7 @@ def cluster_resample(
     points = problem.points[evaluation_indices]
 
     def label_points(state: SolverState[KMeansProblem]) -> Array:
-        centers = state.problem.compute_centroids(state.labels)[0][np.unique(state.labels)]
+        centers = state.problem.compute_centroids(state.incumbent)[0][np.unique(state.incumbent)]
         if limits is None:
             return find_nearest_centers(points, centers)[0]
         assignment = run_to_completion(solve_assignment(problem, centers, limits))
@@ -230,7 +230,7 @@ def solve_path(
             warm_start = _create_warm_start(below, near, k_options)
         originals.append(copy.copy(original))
         originals[-1].problem = start.problem
-        results.append(solve(originals[-1], k_options, rng, start.labels, hints, warm_start))
+        results.append(solve(originals[-1], k_options, rng, start.incumbent, hints, warm_start))
 
     states = [result.state for result in results]
     deadline = deadline if options.budget.effort != 0 else -np.inf

@@ -61,7 +61,7 @@ class KMeansSDPRelaxation(SDPRelaxation):
 
     def estimate_multiplier(self) -> Array:
         """It cancels the distances between clusters, less a Lagrangian dual for each point."""
-        problem, labels, scale = self.state.problem, self.state.labels, self.scale
+        problem, labels, scale = self.state.problem, self.state.incumbent, self.scale
         totals = np.bincount(labels, problem.weights)[labels]
         indicators = (labels[:, None] == np.arange(labels.max() + 1)) * scale[:, None]
         sums = (self.objective_matrix @ indicators)[np.arange(len(labels)), labels]
@@ -78,7 +78,7 @@ class KMeansSDPRelaxation(SDPRelaxation):
     @cached_property
     def diagonal_duals(self) -> Array:
         """The potential of each point's cluster in the assignment step, times its weight."""
-        problem, labels = self.state.problem, self.state.labels
+        problem, labels = self.state.problem, self.state.incumbent
         centers = problem.compute_centroids(labels)[0]
         assignment = run_to_completion(solve_assignment(problem, centers, problem.size_limits))
         return (assignment.potentials * np.bincount(labels, problem.weights))[labels]

@@ -9,7 +9,7 @@ from .heuristics.swap_search import try_centers
 
 def has_inactive_limits(state: SolverState[KMeansProblem]) -> bool:
     """Whether assigning each point to the incumbent's nearest center satisfies the limits."""
-    centers = state.problem.compute_centroids(state.labels)[0]
+    centers = state.problem.compute_centroids(state.incumbent)[0]
     return state.problem.is_feasible(find_two_nearest(state.problem, centers)[0])
 
 
@@ -24,17 +24,17 @@ def solve_without_limits(
     if (problem := state.problem.drop_size_limits()) is state.problem:
         yield from routine(state)
         return
-    relaxed = SolverState(problem, state.labels, state.gap_tol, state.rng)
-    yield from try_centers(relaxed, problem.compute_centroids(state.labels)[0])
+    relaxed = SolverState(problem, state.incumbent, state.gap_tol, state.rng)
+    yield from try_centers(relaxed, problem.compute_centroids(state.incumbent)[0])
     if relaxed.is_closed:
-        state.update_incumbent(relaxed.labels)
+        state.update_incumbent(relaxed.incumbent)
         return
-    steps, seen_labels = routine(relaxed), state.labels
+    steps, seen_labels = routine(relaxed), state.incumbent
 
     def postsolve() -> None:
         nonlocal seen_labels
-        if relaxed.labels is not seen_labels:
-            state.update_incumbent(seen_labels := relaxed.labels, relaxed.primal_bound)
+        if relaxed.incumbent is not seen_labels:
+            state.update_incumbent(seen_labels := relaxed.incumbent, relaxed.primal_bound)
         if (relaxed.is_unique, relaxed.dual_bound) > (state.is_unique, state.dual_bound):
             state.update_dual_bound(relaxed.proof)  # the checker has cached its result
 

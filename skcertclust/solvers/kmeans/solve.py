@@ -57,7 +57,7 @@ def _run_bounding_methods(
 def _run_primal_search(
     state: SolverState[KMeansProblem], work_limit: float = _MIN_SEARCH_WORK
 ) -> ProgressIterator:
-    yield from try_centers(state, state.problem.compute_centroids(state.labels)[0])
+    yield from try_centers(state, state.problem.compute_centroids(state.incumbent)[0])
     max_failures = 15 + state.problem.n_clusters
     yield from run_with_work_limit(run_swap_search(state, max_failures), work_limit)
 
@@ -91,7 +91,7 @@ def run_stages(
         yield from solve_without_limits(state, stages, only_while_feasible=True)
     if warm_start and not has_limits:
         # The incumbent is good already, and closing the gap makes a search needless.
-        yield from try_centers(state, problem.compute_centroids(state.labels)[0])
+        yield from try_centers(state, problem.compute_centroids(state.incumbent)[0])
         steps = run_column_generation(state, warm_start)
         yield from run_with_work_limit(steps, warm_start.work_limit)
     has_searched = False

@@ -73,11 +73,11 @@ class StepParameters(NamedTuple):
 @jit_fastmath
 def _fill_weights(arrays: tuple, clip_threshold: float, out: Array, start: int, stop: int) -> Array:
     """Fill rows of W / clip_threshold. Returns the positive ones' count, sum and squared norm."""
-    indptr, indices, weights, mass, default_weight = arrays
-    row, sums = np.empty(len(mass)), np.zeros(3)
+    indptr, indices, weights, node_weights, default_weight = arrays
+    row, sums = np.empty(len(node_weights)), np.zeros(3)
     for i in range(start, stop):
-        fill_weight_row(indptr, indices, weights, mass, default_weight, i, row)
-        source, target = row[i + 1 :], out[get_pair_offset(i, len(mass)) :]
+        fill_weight_row(indptr, indices, weights, node_weights, default_weight, i, row)
+        source, target = row[i + 1 :], out[get_pair_offset(i, len(node_weights)) :]
         count = total = squares = 0.0
         for j in range(len(source)):
             weight = min(max(source[j] / clip_threshold, -1.0), 1.0)

@@ -120,7 +120,7 @@ class DouglasRachfordSolver:
         cls, relaxation: SDPRelaxation, dtype: type, step_size: float, is_threaded: bool = True
     ) -> Self:
         state, scale, C = relaxation.state, relaxation.scale, relaxation.objective_matrix
-        labels = renumber_labels(state.labels)
+        labels = renumber_labels(state.incumbent)
         indicators = (np.arange(labels.max() + 1)[:, None] == labels) * scale
         if not relaxation.has_unit_diagonal:
             indicators /= np.linalg.norm(indicators, axis=1, keepdims=True)

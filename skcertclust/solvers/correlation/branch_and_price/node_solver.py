@@ -73,10 +73,10 @@ class ColumnGenerationNodeSolver:
         state = self.state
         self._clip_threshold = 2.0 * min(state.primal_bound, 2.0 * state.cutoff_bound)
         weights = state.problem.to_dense().clip(-self._clip_threshold, self._clip_threshold)
-        is_joined = state.labels[:, None] == state.labels
+        is_joined = state.incumbent[:, None] == state.incumbent
         duals, columns = self._warm_start or (
             0.5 * (weights * is_joined).sum(axis=1).clip(0.0),
-            np.unique(state.labels)[:, None] == state.labels,
+            np.unique(state.incumbent)[:, None] == state.incumbent,
         )
         self._positive_weight = 0.5 * float(np.maximum(weights, 0.0).sum())
         self._scale = max(float(duals.mean()), float(weights.max()) / len(duals), 1e-300)

@@ -91,7 +91,7 @@ def refine_solution(state: SolverState[CorrelationProblem], labels: Array) -> Pr
     """Improve ``labels``, (n_points,), by local search, and recombine them with the incumbent."""
     graph = build_signed_graph(state.problem)
     labels = yield from run_multilevel_search(graph, renumber_labels(labels), state.rng)
-    yield from _recombine_labels(state, graph, state.labels, labels)
+    yield from _recombine_labels(state, graph, state.incumbent, labels)
 
 
 def _perturb_labels(labels: Array, rng: np.random.Generator) -> Array:
@@ -130,13 +130,13 @@ def run_iterated_search(
         dense = (problem.to_dense() / weight_scale).clip(-_MAX_TABU_WEIGHT, _MAX_TABU_WEIGHT)
         dense = dense.astype(np.float32)
     sqrt_degree = np.sqrt(max(problem.pairs.nnz / n_points, 1.0))
-    current, current_cost, n_failures = state.labels, state.primal_bound, 0
+    current, current_cost, n_failures = state.incumbent, state.primal_bound, 0
     yield Progress(problem.estimate_copy_work())
     while n_failures < max_failures:
         cost, draw = state.primal_bound, rng.random()
         duration = min(1.0 + _DURATION_PER_FAILURE * n_failures, _MAX_DURATION)
         if cost < current_cost:
-            current, current_cost = state.labels, cost
+            current, current_cost = state.incumbent, cost
         if draw < _RESTART_PROBABILITY:
             labels = yield from run_multilevel_search(graph, np.arange(n_points), rng)
         elif draw < _RESTART_PROBABILITY + _TABU_PROBABILITY and dense is None:

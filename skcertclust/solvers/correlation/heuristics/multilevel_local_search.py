@@ -43,7 +43,7 @@ class SignedGraph(NamedTuple):
 
 
 def build_signed_graph(problem: CorrelationProblem) -> SignedGraph:
-    pairs, node_weights = problem.pairs, problem.mass
+    pairs, node_weights = problem.pairs, problem.node_weights
     if problem.default_weight:
         products = problem.default_weight
         if node_weights.max() > 1:

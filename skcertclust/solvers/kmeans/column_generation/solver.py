@@ -174,7 +174,7 @@ def run_column_generation(
 ) -> ProgressIterator:
     """Raise the Lagrangian bound until it stalls."""
     problem = state.problem
-    centers = problem.compute_centroids(state.labels)[0]
+    centers = problem.compute_centroids(state.incumbent)[0]
     duals, cardinality_dual = compute_initial_duals(
         problem, centers, state.primal_bound, warm_start.cardinality_dual if warm_start else 0.0
     )

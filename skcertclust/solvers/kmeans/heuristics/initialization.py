@@ -129,9 +129,9 @@ def _can_be_separated(state: SolverState[KMeansProblem]) -> bool:
         and problem.n_clusters * problem.n_features <= _MAX_UNSCREENED_ORDER
     ):
         return True
-    cluster_weights = np.bincount(state.labels, problem.weights)
+    cluster_weights = np.bincount(state.incumbent, problem.weights)
     sample = problem.select_points(np.arange(min(problem.n_points, _SCREENING_SAMPLE_SIZE)))
-    centers = problem.compute_centroids(state.labels)[0]
+    centers = problem.compute_centroids(state.incumbent)[0]
     labels, nearest, second_nearest = find_two_nearest(sample, centers)
     margin = (second_nearest - nearest).min() * cluster_weights.max()
     # Real clusters are anisotropic, and the farthest point gives a direction of large scatter.
@@ -146,11 +146,11 @@ def _can_be_separated(state: SolverState[KMeansProblem]) -> bool:
 
 def try_closed_form(state: SolverState[KMeansProblem]) -> Progress:
     problem = state.problem
-    is_complete = np.bincount(state.labels, minlength=problem.n_clusters).all()
+    is_complete = np.bincount(state.incumbent, minlength=problem.n_clusters).all()
     if not (closed_form.is_applicable(problem) and is_complete and _can_be_separated(state)):
         return Progress(problem.estimate_copy_work())
     return state.update_dual_bound(
-        closed_form.KMeansClosedFormProof(downcast_integers(state.labels))
+        closed_form.KMeansClosedFormProof(downcast_integers(state.incumbent))
     )
 
 

@@ -51,7 +51,7 @@ def round_master_solution(
         inner = yield from _cluster_points(
             state, centers[support], primal_values[support], work_limit
         )
-        centers = inner.problem.compute_centroids(inner.labels)[0]
+        centers = inner.problem.compute_centroids(inner.incumbent)[0]
         yield from _refine_centers(state, centers, work_limit)
 
 
@@ -61,14 +61,16 @@ def round_embedding(
     """Cluster the points by their ``embedding`` (n_points, rank) from the SDP relaxation."""
     embedding = np.ascontiguousarray(embedding, dtype=np.float64)
     inner = yield from _cluster_points(state, embedding, state.problem.weights, work_limit)
-    yield from _refine_centers(state, state.problem.compute_centroids(inner.labels)[0], work_limit)
+    yield from _refine_centers(
+        state, state.problem.compute_centroids(inner.incumbent)[0], work_limit
+    )
 
 
 def _refine_centers(
     state: SolverState[KMeansProblem], centers: Array, work_limit: float
 ) -> ProgressIterator:
     """Descend from ``centers``. Of the result and the incumbent, the worse is then the donor."""
-    donor = state.problem.compute_centroids(state.labels)[0]
+    donor = state.problem.compute_centroids(state.incumbent)[0]
     labels, centers, cost = yield from run_local_search(state.problem, centers)
     if not state.update_incumbent(labels, cost):
         donor = centers
@@ -82,7 +84,7 @@ def _run_crossover(state: SolverState[KMeansProblem], donor: Array) -> ProgressI
     """Replace the incumbent's centers by the ``donor`` centers, in regions where they differ."""
     k = len(donor)
     for _ in range(k):
-        centers = state.problem.compute_centroids(state.labels)[0]
+        centers = state.problem.compute_centroids(state.incumbent)[0]
         distances = find_two_nearest(KMeansProblem(donor, np.ones(k), k), centers)[1]
         if not distances.any():
             return

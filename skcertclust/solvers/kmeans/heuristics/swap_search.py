@@ -139,7 +139,7 @@ def _sample_trial_centers(state: SolverState[KMeansProblem]) -> WorkGenerator[Ar
     problem, rng, k = state.problem, state.rng, state.problem.n_clusters
     if rng.random() < min(_MAX_RESTART_PROBABILITY, _RESTART_PROBABILITY_TIMES_K / k):
         return (yield from sample_centers(problem, rng))
-    centers = (yield from update_centers(problem, state.labels, k))[0]
+    centers = (yield from update_centers(problem, state.incumbent, k))[0]
     size = int(rng.geometric(_SINGLE_SWAP_PROBABILITY))
     size = min(size, _MAX_SWAP_SIZE, k - 1, problem.n_points - k)
     if isinstance(problem, SizeLimitedProblem):  # the limits admit no other number of centers
@@ -190,9 +190,9 @@ def run_swap_search(state: SolverState[KMeansProblem], max_failures: int) -> Pro
     last_trial = max_failures
     while sum(worker.n_trials for worker in workers) < last_trial:
         for worker in workers:
-            worker.state.update_incumbent(state.labels, state.primal_bound)
+            worker.state.update_incumbent(state.incumbent, state.primal_bound)
         works = map_in_threads(lambda worker: worker.run_slice(time_slice), workers)
         best = min((worker.state for worker in workers), key=lambda other: other.primal_bound)
-        if state.update_incumbent(best.labels, best.primal_bound):
+        if state.update_incumbent(best.incumbent, best.primal_bound):
             last_trial = sum(worker.n_trials for worker in workers) + max_failures
         yield Progress(max(sum(works) / PARALLEL_SPEEDUP, *works))
