@@ -244,8 +244,8 @@ def test_merging_and_separating_points(default_weight, rng):
     for upper in rng.normal(size=(30, 4, 4)) * (rng.random((30, 4, 4)) < 0.7):
         problem = make_correlation_problem(upper, default_weight)
         for rule, restrict in (
-            ("together", problem.merge_points),
-            ("apart", problem.separate_points),
+            ("must_link", problem.merge_points),
+            ("cannot_link", problem.separate_points),
         ):
             derived, postsolve = restrict(0, 2)
             expected = (
