@@ -7,7 +7,6 @@ from typing import Any
 
 from .._utils.jit import get_compile_seconds
 from .._utils.threads import get_thread_count
-from .cost_model import PARALLEL_SPEEDUP
 
 # The work of effort=1: this much, or this many times the initial search if that is more.
 _BASE_WORK = 3.7
@@ -41,6 +40,12 @@ class Budget:
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, start_time=state["start_time"] + read_clock())
 
+    def create_child(self, effort: float | str, seconds: float = math.inf) -> Budget:
+        """The budget of a subproblem that starts now. It ends by this budget's deadline."""
+        seconds = max(min(seconds, self.remaining_seconds), 0.0)
+        time_limit = None if self.time_limit is None else seconds
+        return Budget(effort, time_limit, search_work=self.search_work)
+
     @property
     def work_per_effort(self) -> float:
         return self.n_parts * max(_BASE_WORK, _SEARCHES_PER_EFFORT * self.search_work)
@@ -71,9 +76,8 @@ class Budget:
         return self.clock_deadline - read_clock()
 
     def estimate_remaining_work(self) -> float:
-        """The work that both limits allow, if each thread is as fast as the reference machine's."""
-        speed = 1.0 if (n_threads := get_thread_count()) == 2 else n_threads / PARALLEL_SPEEDUP
-        return min(self.remaining_work, self.remaining_seconds * speed)
+        """The work that both limits allow, at the speed of the reference machine's two threads."""
+        return min(self.remaining_work, self.remaining_seconds * get_thread_count() / 2)
 
     @property
     def fraction_used(self) -> float | None:

@@ -23,6 +23,9 @@ class SolverOptions:
     context: FitContext = field(default_factory=FitContext)
 
 
+type SolverFunction = Callable[[SolverState, SolverOptions], ProgressIterator]
+
+
 class WarmUp(NamedTuple):
     """The work that a method needs before its progress can be judged.
 

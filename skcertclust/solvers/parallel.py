@@ -4,92 +4,80 @@ The work of each subproblem is reported in order after it ends, as if it had bee
 budget ends at the same point, however many workers there are.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+import math
+from collections.abc import Sequence
+from copy import copy
 from functools import partial
 
 import numpy as np
 from joblib import Parallel, delayed, effective_n_jobs
 
 from .._utils.threads import get_thread_count, manage_threads, map_in_threads
-from .._utils.typing import Array
-from ..certificate.proof import Proof
-from ..problems.base import Problem
-from .budget import read_clock
-from .cost_model import estimate_work
-from .method import SolverOptions
-from .progress import Progress
-from .state import SolverRoutine, SolverState, run_until_gap_closed
+from .cost_model import PARALLEL_SPEEDUP
+from .decomposition import run_subproblem
+from .method import SolverFunction, SolverOptions
+from .progress import Progress, ProgressIterator
+from .state import SolverState
 
 # Each worker gets about this much work between two barriers. Less would leave it waiting.
-WORK_PER_ROUND = 1.0
+_WORK_PER_ROUND = 1.0
 
-type _Task = tuple[Problem, Array, float, int]  # problem, labels, gap_tol, seed
-
-
-def get_worker_count(n_jobs: int | None) -> int:
-    """The number of tasks that `map_tasks` runs at once."""
-    return n_workers if (n_workers := effective_n_jobs(n_jobs)) > 1 else get_thread_count()
+# A round is planned as if each subproblem took at least this much work.
+_MIN_SUBPROBLEM_WORK = 0.02
 
 
-def _run_in_worker[T, R](function: Callable[[T], R], task: T) -> R:
+def _solve_copy(
+    solve: SolverFunction, options: SolverOptions, effort: float, seconds: float, state: SolverState
+) -> tuple[SolverState, float]:
+    """The result, without its problem, and the work."""
+    state, budget = copy(state), options.budget.create_child(effort, seconds)
+    work = sum(progress.work for progress in run_subproblem(solve, state, options, budget))
+    del state.problem
+    return state, work
+
+
+def _run_in_worker[T](task: partial[T], state: SolverState) -> T:
     with manage_threads(max_threads=1), np.errstate(all="ignore"):
-        return function(task)
-
-
-def map_tasks[T, R](function: Callable[[T], R], tasks: Sequence[T], n_jobs: int | None) -> list[R]:
-    """On joblib's workers if ``n_jobs`` asks for several, and otherwise on the fit's threads.
-
-    A task must not be a bare array, which Dask would scatter, and lose with its worker.
-    """
-    if effective_n_jobs(n_jobs) == 1 or len(tasks) == 1:
-        return map_in_threads(function, tasks)
-    return Parallel(n_jobs)(delayed(_run_in_worker)(function, task) for task in tasks)
-
-
-def _create_state(task: _Task) -> SolverState:
-    return SolverState(*task[:3], np.random.default_rng(task[3]))
-
-
-def _solve_task(
-    routine: SolverRoutine, seconds: float, work_limit: float, task: _Task
-) -> tuple[Array, Proof, list[float]]:
-    """A task that ``work_limit`` cuts off is never used, since its work ends the fit."""
-    deadline, state, works = read_clock() + seconds, _create_state(task), []
-    for progress in run_until_gap_closed(state, routine(state)):
-        works.append(progress.work)
-        if (work_limit := work_limit - progress.work) < 0.0 or read_clock() > deadline:
-            break
-    return state.incumbent, state.proof, works
+        return task(state)
 
 
 def solve_in_parallel(
+    solve: SolverFunction,
     states: Sequence[SolverState],
-    routine: SolverRoutine,
-    rng: np.random.Generator,
     options: SolverOptions,
-) -> Iterator[Progress]:
-    """Apply ``routine`` to each state, on joblib's workers. It may hold the GIL."""
-    n_workers, start, tasks_per_worker = effective_n_jobs(options.n_jobs), 0, 1
-    seeds, budget = rng.integers(2**31, size=len(states)).tolist(), options.budget
-    while selected := states[start : start + n_workers * tasks_per_worker]:
-        tasks = [
-            (s.problem, s.incumbent, s.gap_tol, seed) for s, seed in zip(selected, seeds[start:])
-        ]
-        if n_workers == 1:
-            local = _create_state(tasks[0])
-            yield from run_until_gap_closed(local, routine(local))
-            results: list[tuple[Array, Proof, list[float]]] = [(local.incumbent, local.proof, [])]
+    work_limit: float,
+    divides_budget: bool,
+) -> ProgressIterator:
+    """Give each state ``work_limit``, on joblib's workers if ``n_jobs`` asks, or else in threads.
+
+    With ``divides_budget``, the states share ``work_limit`` and the remaining time equally, and
+    ``solve`` must release the GIL.
+    """
+    budget, n_processes, start = options.budget, effective_n_jobs(options.n_jobs), 0
+    n_workers = n_processes if n_processes > 1 else get_thread_count() if divides_budget else 1
+    speedup = PARALLEL_SPEEDUP if divides_budget and len(states) > 1 else 1.0
+    work_limit = (
+        work_limit * speedup / len(states)
+        if divides_budget
+        else min(work_limit, budget.remaining_work)
+    )
+    for state, seed in zip(states, states[0].rng.integers(2**31, size=len(states))):
+        state.rng = np.random.default_rng(seed)
+    while start < len(states):
+        n_rounds = math.ceil((len(states) - start) / n_workers) if divides_budget else 1
+        seconds = budget.remaining_seconds / n_rounds
+        round_size = math.ceil(
+            _WORK_PER_ROUND / max(min(work_limit, seconds), _MIN_SUBPROBLEM_WORK)
+        )
+        selected = states[start : start + (n_workers * round_size if n_workers > 1 else 1)]
+        task = partial(_solve_copy, solve, options, work_limit / budget.work_per_effort, seconds)
+        if n_processes > 1 and len(selected) > 1:
+            results = Parallel(options.n_jobs)(delayed(_run_in_worker)(task, s) for s in selected)
         else:
-            seconds = budget.remaining_seconds / tasks_per_worker
-            solve = partial(_solve_task, routine, seconds, budget.remaining_work)
-            results = map_tasks(solve, tasks, options.n_jobs)
-            mean_work = np.mean([sum(works) for *_, works in results]) + 1e-3
-            tasks_per_worker = int(np.clip(WORK_PER_ROUND / mean_work, 1, 4 * tasks_per_worker))
-        for state, (labels, proof, works) in zip(selected, results):
-            yield from map(Progress, works)
-            state.update_incumbent(labels)
-            state.update_dual_bound(proof)
-            yield Progress(
-                estimate_work(python_calls=100) + 4.0 * state.problem.estimate_copy_work()
-            )
+            results = map_in_threads(task, selected)
+        for state, (result, work) in zip(selected, results):
+            vars(state).update(vars(result))
+            # A step after the deadline ends the fit, which would lose the rest of the round.
+            if state is selected[-1] or budget.remaining_seconds > 0.0:
+                yield Progress(work / speedup)
         start += len(selected)

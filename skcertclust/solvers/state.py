@@ -10,7 +10,7 @@ from ..certificate.checker import Checker
 from ..certificate.field_validation import CertificateError
 from ..certificate.proof import Proof, TrivialBoundProof
 from ..problems.base import Problem
-from .progress import Progress, ProgressIterator, close_generator
+from .progress import Progress, ProgressIterator, WorkGenerator, close_generator
 
 type SolverRoutine = Callable[[SolverState], ProgressIterator]
 
@@ -79,7 +79,7 @@ class SolverState[P: Problem]:
         return self.dual_bound >= self.target_bound
 
 
-def run_until_gap_closed(state: SolverState, steps: ProgressIterator) -> ProgressIterator:
+def run_until_gap_closed(state: SolverState, steps: ProgressIterator) -> WorkGenerator[None]:
     """Solve a subproblem. Its bound estimates do not apply to the parent, so they are dropped."""
     try:
         while not state.is_closed and (progress := next(steps, None)) is not None:

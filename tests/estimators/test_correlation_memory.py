@@ -191,7 +191,7 @@ def test_neighbor_search_enlarges_the_default_budget():
 
 
 def test_clusters_beyond_the_sdp_budget_get_the_closed_form(monkeypatch):
-    monkeypatch.setattr(decomposition_bound, "_MIN_PART_SIZE", 50)
+    monkeypatch.setattr(decomposition_bound, "_MIN_SUBSET_SIZE", 50)
     X = make_blobs(3200, 5, centers=8, cluster_std=2.5, random_state=0)[0]
     certificate = make_model("nearest_neighbors", effort=0.1).fit(X).certificate_
     assert certificate.verify(X) > 0.3 * certificate.objective

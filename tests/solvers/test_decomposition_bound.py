@@ -9,13 +9,13 @@ from sklearn.datasets import make_blobs
 from threadpoolctl import threadpool_limits
 
 from skcertclust import CertifiedKMeans
+from skcertclust._utils.threads import map_in_threads
 from skcertclust.certificate.checker import Checker
 from skcertclust.certificate.kmeans.enumeration import KMeansEnumerationProof
 from skcertclust.certificate.kmeans.lagrangian import ExactPricingSolver, KMeansLagrangianProof
 from skcertclust.certificate.kmeans.weight_splitting import WeightSplittingProof
 from skcertclust.problems.kmeans.problem import KMeansProblem
 from skcertclust.solvers.budget import Budget
-from skcertclust.solvers.kmeans import decomposition_bound
 from skcertclust.solvers.kmeans.anticlustering import embed_points, split_into_anticlusters
 from skcertclust.solvers.kmeans.batch_balancing import balance_batches
 from skcertclust.solvers.kmeans.batch_planning import GapModel, select_plan
@@ -103,16 +103,15 @@ def test_pricing_on_several_stacks_finds_the_same_maximum_as_one(monkeypatch):
 
 
 def test_batches_that_end_after_the_deadline_are_all_kept(monkeypatch):
-    round_sizes, map_tasks = [], decomposition_bound.map_tasks
+    round_sizes = []
 
-    def expire_after_the_stage(solve, tasks, n_jobs):
-        results = map_tasks(solve, tasks, n_jobs)
-        if "seconds" in solve.keywords:  # the pilot has no time limit
-            round_sizes.append(len(tasks))
-            monkeypatch.setattr(Budget, "remaining_seconds", -1.0)
+    def expire_after_the_round(solve, states):
+        results = map_in_threads(solve, states)
+        round_sizes.append(len(states))
+        monkeypatch.setattr(Budget, "remaining_seconds", -1.0)
         return results
 
-    monkeypatch.setattr(decomposition_bound, "map_tasks", expire_after_the_stage)
+    monkeypatch.setattr("skcertclust.solvers.parallel.map_in_threads", expire_after_the_round)
     model = CertifiedKMeans(4, method="batches", effort=0.15, time_limit=1000, random_state=0)
     certificate = model.fit(SAMPLES).certificate_
     assert certificate.stop_reason == "time_limit"

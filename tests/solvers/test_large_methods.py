@@ -185,18 +185,19 @@ def test_a_worker_with_another_clock_gets_the_remaining_time(worker_clock, monke
 
 
 def test_a_worker_stops_at_the_budget(monkeypatch):
-    sent, solve_task = [], parallel._solve_task
+    sent, solve_task = [], parallel._solve_copy
 
     def record_result(*arguments):
         result = solve_task(*arguments)
-        sent.append(sum(result[2]))
+        sent.append(result[1])
         return result
 
-    monkeypatch.setattr(parallel, "_solve_task", record_result)
+    monkeypatch.setattr(parallel, "_solve_copy", record_result)
     with parallel_config(backend="threading"):
         model = SDPCorrelationClustering("precomputed", effort=0.01, n_jobs=2, random_state=0)
         work_done = model.fit(GROUPS).certificate_.history["work"][-1]
-    assert 0.0 < max(sent) < work_done
+    assert 0.0 < max(sent) < 2.0 * Budget(0.01).work_limit
+    assert work_done < 3.0 * Budget(0.01).work_limit
 
 
 def test_the_relaxation_of_a_dense_kernel_starts_near_its_clustering():

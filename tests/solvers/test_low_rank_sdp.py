@@ -18,7 +18,7 @@ from skcertclust.certificate.checker import Checker
 from skcertclust.certificate.correlation import feasible_sdp_dual
 from skcertclust.problems.correlation.problem import CorrelationProblem, build_symmetric_csr
 from skcertclust.solvers.budget import Budget
-from skcertclust.solvers.correlation.decomposition_bound import find_parts
+from skcertclust.solvers.correlation.decomposition_bound import find_subsets
 from skcertclust.solvers.correlation.heuristics.iterated_search import find_initial_labels
 from skcertclust.solvers.correlation.low_rank_sdp import run_low_rank_sdp
 from skcertclust.solvers.correlation.star_packing import run_star_packing
@@ -132,7 +132,7 @@ def test_blocked_cholesky_succeeds_only_on_a_positive_definite_matrix(margin, mo
 def test_parts_obey_the_size_limit_and_keep_smaller_clusters_whole(max_size):
     problem = make_state(make_ring_graph(12, 40, np.random.default_rng(0)), -0.01).problem
     labels = np.arange(480) // 40
-    parts = run_to_completion(find_parts(problem, labels, max_size))
+    parts = run_to_completion(find_subsets(problem, labels, max_size))
     assert max_size / 2 < np.bincount(parts).max() <= max_size
     assert (len(set(zip(labels, parts))) == 12) == (max_size >= 40)
 

@@ -12,7 +12,7 @@ import pytest
 from skcertclust.solvers import budget as budget_module
 from skcertclust.solvers.budget import Budget
 from skcertclust.solvers.convergence import StallDetector
-from skcertclust.solvers.decomposition import solve_subproblems
+from skcertclust.solvers.decomposition import forward_results, interleave_subproblems
 from skcertclust.solvers.method import BoundingMethod, SolverOptions, WarmUp
 from skcertclust.solvers.portfolio import PortfolioEntry, run_portfolio, select_methods
 from skcertclust.solvers.progress import (
@@ -128,6 +128,10 @@ def test_run_with_work_limit_returns_a_result_only_within_the_limit(work_limit, 
     assert log[-1] == "a closed"
 
 
+def solve_subproblems(states, routine, postsolve):
+    return forward_results(interleave_subproblems(states, routine), lambda: states, postsolve)
+
+
 def test_solve_subproblems_divides_work_by_gap_and_postsolves_after_closing():
     log, names = [], {make_state(1.0): "small", make_state(3.0): "large"}
 
@@ -136,7 +140,6 @@ def test_solve_subproblems_divides_work_by_gap_and_postsolves_after_closing():
         return 0.0
 
     steps = solve_subproblems(
-        make_state(),
         list(names),
         lambda s: run_stub(log, names[s], 1.0, work=0.1),
         record_postsolve,
@@ -149,7 +152,7 @@ def test_solve_subproblems_divides_work_by_gap_and_postsolves_after_closing():
 
 
 def test_solve_subproblems_stops_each_at_its_closed_gap_and_counts_the_postsolve():
-    parent, states, postsolved_bounds = make_state(5.0), [make_state(2.0), make_state(3.0)], []
+    states, postsolved_bounds = [make_state(2.0), make_state(3.0)], []
 
     def raise_bound(state):
         for progress in repeat(Progress(1.0)):
@@ -160,7 +163,7 @@ def test_solve_subproblems_stops_each_at_its_closed_gap_and_counts_the_postsolve
         postsolved_bounds.append(sum(state.dual_bound for state in states))
         return 0.5
 
-    steps = solve_subproblems(parent, states, raise_bound, record_postsolve)
+    steps = solve_subproblems(states, raise_bound, record_postsolve)
     _, work = run_to_completion(count_work(steps))
     assert postsolved_bounds[-1] == 5.0
     assert work == 5.0 + 0.5 * len(postsolved_bounds)

@@ -10,10 +10,11 @@ from ...certificate.kmeans import grid_aggregation
 from ...problems.chunked.problem import ChunkedKMeansProblem
 from ...problems.distances import find_nearest_centers
 from ...problems.kmeans.problem import KMeansProblem
+from ..decomposition import forward_results
 from ..kmeans.grid_aggregation import MAX_UNAGGREGATED_POINTS, compute_spacing
 from ..kmeans.solve import run_stages
 from ..method import SolverOptions
-from ..progress import WorkGenerator, close_generator
+from ..progress import WorkGenerator
 from ..state import SolverState, run_until_gap_closed
 
 # The variance that a grid adds, as a fraction of the cost.
@@ -53,14 +54,11 @@ def solve_on_grid(
     labels = find_nearest_centers(corners.points, scaling.scale_rows(state.incumbent))[0]
     gap_tol = 0.5 * max(0.2 * loss, state.gap_tol)
     reduced = SolverState(corners, labels.astype(np.int64), gap_tol, state.rng)
-    steps, reported_proof = run_until_gap_closed(reduced, run_stages(reduced, options, 0.0)), None
-    try:
-        for progress in steps:
-            if reduced.proof is not reported_proof:
-                reported_proof = reduced.proof
-                state.update_dual_bound(ChunkedGridProof(spacing, reduced.proof))
-            yield progress
-    finally:
-        close_generator(steps)
+    steps = run_until_gap_closed(reduced, run_stages(reduced, options, 0.0))
+
+    def postsolve() -> float:
         state.update_dual_bound(ChunkedGridProof(spacing, reduced.proof))
+        return corners.estimate_copy_work()  # the grid is cached, so the check makes no pass
+
+    yield from forward_results(steps, lambda: [reduced], postsolve)
     return True

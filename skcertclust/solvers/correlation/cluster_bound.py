@@ -12,11 +12,9 @@ import numpy as np
 
 from ..._utils.labels import renumber_labels, split_indices_by_label
 from ..._utils.typing import Array
-from ...certificate.composite import DecompositionProof
-from ...certificate.proof import Proof
 from ...problems.correlation.problem import CorrelationProblem
 from ..budget import Budget
-from ..decomposition import build_decomposition_proof, create_substate
+from ..decomposition import Subproblem, create_subproblem
 from ..progress import Progress, ProgressIterator
 from ..state import SolverState
 from .heuristics.multilevel_local_search import build_signed_graph, run_multilevel_search
@@ -44,11 +42,13 @@ def _choose_max_size(sizes: Array, work: float) -> float:
     return max_size
 
 
-def run_cluster_bound(state: SolverState[CorrelationProblem], budget: Budget) -> ProgressIterator:
-    """Check the clusters, largest first. The state is updated once, even if the budget ends."""
+def bound_clusters(
+    state: SolverState[CorrelationProblem], budget: Budget, subproblems: list[Subproblem]
+) -> ProgressIterator:
+    """Check the clusters, largest first, and append those that are proven to ``subproblems``."""
     problem, tiebreakers = state.problem, count()
     pending: list[tuple[int, int, Array, float]] = []
-    results: list[tuple[Array, Proof, float]] = []
+    one_cluster = np.zeros(problem.n_points, dtype=np.int64)
 
     def add_clusters(points: Array, labels: Array, repulsion: float) -> None:
         for indices in split_indices_by_label(labels, int(labels.max()) + 1):
@@ -59,25 +59,19 @@ def run_cluster_bound(state: SolverState[CorrelationProblem], budget: Budget) ->
     add_clusters(np.arange(problem.n_points), problem.find_components(state.incumbent), 1.0)
     sizes = np.array([len(entry[2]) for entry in pending])
     max_size = _choose_max_size(sizes, _CHECK_FRACTION * budget.estimate_remaining_work())
-    try:
-        while pending:
-            *_, points, repulsion = heapq.heappop(pending)
-            labels = np.zeros(len(points), dtype=np.int64)
-            part = create_substate(state, problem.select_points(points), labels)
-            yield Progress(3.0 * part.problem.estimate_copy_work())
-            work = estimate_check_work(len(points))
-            if len(points) <= max_size and work < budget.estimate_remaining_work():
-                try_closed_form(part, is_forced=True)
-                if is_proven := part.dual_bound > 0.0 or part.is_closed:
-                    results.append((points, part.proof, part.dual_bound))
-                yield Progress(work)
-                if is_proven:
-                    continue
-            graph, repulsion = build_signed_graph(part.problem), _REPULSION_GROWTH * repulsion
-            graph = graph._replace(default_weight=repulsion * graph.default_weight)
-            labels = yield from run_multilevel_search(graph, np.arange(len(points)), state.rng)
-            add_clusters(points, renumber_labels(labels), repulsion)
-    finally:
-        proof = build_decomposition_proof(DecompositionProof, problem.n_points, results)
-        state.update_dual_bound(proof)
-    yield Progress(3.0 * problem.estimate_copy_work())
+    while pending:
+        *_, points, repulsion = heapq.heappop(pending)
+        cluster = (subproblem := create_subproblem(state, points, one_cluster)).state
+        yield Progress(3.0 * cluster.problem.estimate_copy_work())
+        work = estimate_check_work(len(points))
+        if len(points) <= max_size and work < budget.estimate_remaining_work():
+            try_closed_form(cluster, is_forced=True)
+            if is_proven := cluster.dual_bound > 0.0 or cluster.is_closed:
+                subproblems.append(subproblem)
+            yield Progress(work)
+            if is_proven:
+                continue
+        graph, repulsion = build_signed_graph(cluster.problem), _REPULSION_GROWTH * repulsion
+        graph = graph._replace(default_weight=repulsion * graph.default_weight)
+        labels = yield from run_multilevel_search(graph, np.arange(len(points)), state.rng)
+        add_clusters(points, renumber_labels(labels), repulsion)

@@ -22,7 +22,7 @@ from ...problems.correlation.problem import CorrelationProblem
 from ..cost_model import estimate_work
 from ..decomposition import create_substate, solve_reduced_problem
 from ..progress import Progress, ProgressIterator, WorkGenerator
-from ..state import SolverRoutine, SolverState
+from ..state import SolverRoutine, SolverState, run_until_gap_closed
 
 # All contractions together may lower the bound by this fraction, which admits exact ties.
 _MAX_RELATIVE_LOSS = 1e-7
@@ -95,5 +95,6 @@ def solve_contracted(
     reduced = create_substate(
         state, state.problem.contract_groups(groups)[0], state.incumbent[representatives]
     )
+    steps = run_until_gap_closed(reduced, routine(reduced))
     wrap_proof = partial(EdgeContractionProof, downcast_integers(pairs), coefficients)
-    return solve_reduced_problem(state, reduced, routine, wrap_proof, lambda labels: labels[groups])
+    return solve_reduced_problem(state, reduced, steps, wrap_proof, lambda labels: labels[groups])

@@ -14,7 +14,7 @@ from ..._utils.typing import Array
 from ...certificate.correlation.scale_groups import ScaleGroupsProof, sum_group_bounds
 from ...problems.correlation.original import OriginalCorrelationProblem
 from ...problems.correlation.problem import CorrelationProblem
-from ..decomposition import solve_subproblems
+from ..decomposition import forward_results, interleave_subproblems
 from ..progress import ProgressIterator, run_to_completion
 from ..state import SolverState
 from .heuristics.iterated_search import find_initial_labels
@@ -160,6 +160,5 @@ class ScaleGroupsState(SolverState[CorrelationProblem]):
     def solve_groups(self, searches: list[ProgressIterator]) -> ProgressIterator:
         """Advance ``searches``, one for each group, each until its own gap closes."""
         search_of_state = {group.state: steps for group, steps in zip(self._groups, searches)}
-        return solve_subproblems(
-            self, list(search_of_state), search_of_state.__getitem__, self._collect_results
-        )
+        steps = interleave_subproblems(list(search_of_state), search_of_state.__getitem__)
+        return forward_results(steps, search_of_state.keys, self._collect_results)

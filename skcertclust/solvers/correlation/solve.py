@@ -2,7 +2,7 @@
 
 After an initial search, the problem is split by scale and into connected components. Each component
 gets a short primal search and edge contraction, and then the portfolio of bounding methods.
-One that is too large for the SDP is first bounded in parts.
+One that is too large for the SDP is first bounded by decomposition.
 """
 
 from functools import partial
@@ -50,10 +50,12 @@ _MAX_CONTRACTED_POINTS = 3000
 
 
 def _run_methods(
-    options: SolverOptions, state: SolverState[CorrelationProblem], is_part: bool
+    state: SolverState[CorrelationProblem], options: SolverOptions, is_subproblem: bool
 ) -> ProgressIterator:
-    if options.method == "auto" and not is_part and prefers_low_rank_sdp(state):
-        yield from run_decomposition_bound(state, partial(_solve_component, is_part=True), options)
+    if options.method == "auto" and not is_subproblem and prefers_low_rank_sdp(state):
+        yield from run_decomposition_bound(
+            state, partial(_solve_component, is_subproblem=True), options
+        )
     search = run_iterated_search(state, max_failures=100 + state.problem.n_points)
     entries = [
         PortfolioEntry(search, fixed_share=_PRIMAL_SHARE),
@@ -63,12 +65,14 @@ def _run_methods(
 
 
 def _solve_contracted_components(
-    options: SolverOptions, state: SolverState[CorrelationProblem], is_part: bool
+    state: SolverState[CorrelationProblem], options: SolverOptions, is_subproblem: bool
 ) -> ProgressIterator:
     """Contraction can disconnect a component."""
     components = ComponentDecomposition(state, enumerates=options.method == "auto")
     yield Progress(components.setup_work)
-    yield from components.solve_components(partial(_run_methods, is_part=is_part), options)
+    yield from components.solve_components(
+        partial(_run_methods, is_subproblem=is_subproblem), options
+    )
 
 
 def _should_contract(state: SolverState[CorrelationProblem]) -> bool:
@@ -80,9 +84,9 @@ def _should_contract(state: SolverState[CorrelationProblem]) -> bool:
 
 
 def _solve_component(
-    options: SolverOptions, state: SolverState[CorrelationProblem], is_part: bool = False
+    state: SolverState[CorrelationProblem], options: SolverOptions, is_subproblem: bool = False
 ) -> ProgressIterator:
-    """``is_part`` is whether the problem comes from the decomposition bound."""
+    """``is_subproblem`` is whether the problem comes from the decomposition bound."""
     method, problem = options.method, state.problem
     search = run_iterated_search(state, _FIRST_SEARCH_FAILURES)
     work_limit = _FIRST_SEARCH_MIN_WORK + _FIRST_SEARCH_COPIES * problem.estimate_copy_work()
@@ -92,11 +96,13 @@ def _solve_component(
     if method in ("auto", "prices") and _should_contract(state):
         pairs, coefficients = yield from find_contractions(state)
         if len(pairs):
-            solve_components = partial(_solve_contracted_components, options, is_part=is_part)
+            solve_components = partial(
+                _solve_contracted_components, options=options, is_subproblem=is_subproblem
+            )
             yield from solve_contracted(state, pairs, coefficients, solve_components)
             return
     if method != "closed-form":
-        yield from _run_methods(options, state, is_part)
+        yield from _run_methods(state, options, is_subproblem)
 
 
 def _should_enumerate(options: SolverOptions) -> bool:

@@ -7,20 +7,20 @@ every batch an equal share. The idea is that of Croella, Piccialli and Sudoso.
 import math
 from collections.abc import Iterator
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from ..._utils.labels import downcast_integers
-from ..._utils.typing import Array
+from ..._utils.threads import map_in_threads
 from ...certificate.kmeans.weight_splitting import WeightSplittingProof, build_batch
-from ...certificate.proof import Proof, TrivialBoundProof
 from ...problems.distances import compute_assignment_cost
 from ...problems.kmeans.problem import KMeansProblem
 from ..budget import Budget
 from ..cost_model import PARALLEL_SPEEDUP, estimate_work
+from ..decomposition import forward_results
 from ..method import SolverOptions
-from ..parallel import WORK_PER_ROUND, get_worker_count, map_tasks
+from ..parallel import solve_in_parallel
 from ..progress import (
     Progress,
     ProgressIterator,
@@ -66,46 +66,29 @@ _GAP_SLACK = 2e-4
 # Balancing gets this fraction of a stage's work, times the fraction of the gap that is loss.
 _BALANCING_FRACTION = 0.2
 
-# Batches do this many times the work of combining their proofs before these are combined again.
-_WORK_PER_UPDATE = 30.0
 
-
-class _Task(NamedTuple):
-    problem: KMeansProblem
-    labels: Array
-    gap_tol: float
-    seed: int
-
-
-class _BatchResult(NamedTuple):
-    proof: Proof
-    bound: float
-    statistics: RunStatistics
-
-
-def _create_tasks(
-    state: SolverState[KMeansProblem], batches: Batches, selected: slice, seeds: list[int]
-) -> list[_Task]:
+def _create_states(
+    state: SolverState[KMeansProblem], batches: Batches, count: int
+) -> list[SolverState]:
+    """The states of the first ``count`` batches."""
     gap_tol = 0.5 * (1.0 - state.target_bound / state.primal_bound)
     return [
-        _Task(
+        SolverState(
             build_batch(state.problem, own, batches.shared, len(batches.own)),
             state.incumbent[np.r_[own, batches.shared]],
             gap_tol,
-            seed,
+            state.rng,
         )
-        for own, seed in zip(batches.own[selected], seeds[selected])
+        for own in batches.own[:count]
     ]
 
 
-def _run_local_search(task: _Task) -> tuple[SolverState[KMeansProblem], float]:
-    """The batch's state after local search, and the work."""
-    problem = task.problem
-    state = SolverState(problem, task.labels, task.gap_tol, np.random.default_rng(task.seed))
-    search = run_hartigan(problem, problem.compute_centroids(task.labels)[0])
+def _run_local_search(batch: SolverState[KMeansProblem]) -> float:
+    """Returns the work."""
+    search = run_hartigan(batch.problem, batch.problem.compute_centroids(batch.incumbent)[0])
     (labels, _, cost), work = run_to_completion(count_work(search))
-    state.update_incumbent(labels, cost)
-    return state, work
+    batch.update_incumbent(labels, cost)
+    return work
 
 
 def _estimate_distance_work(problem: KMeansProblem) -> float:
@@ -117,76 +100,57 @@ def _estimate_distance_work(problem: KMeansProblem) -> float:
     return estimate_work(simd_ops=3.0 * entries_per_point)
 
 
+def _run_sdp(
+    batch: SolverState[KMeansProblem], work_limit: float, expected_gap: float = 0.0, **limits: Any
+) -> RunStatistics:
+    problem = batch.problem
+    if problem.n_points <= problem.n_clusters or batch.is_closed:
+        return RunStatistics(0, 0, 0.0)
+    work = _estimate_distance_work(problem) * problem.n_points**2
+    statistics = solve_within_budget(
+        KMeansSDPRelaxation(batch, expected_gap), work_limit - work, **limits
+    )
+    return statistics._replace(work=statistics.work + work)
+
+
 def _solve_batch(
-    task: _Task, work_limit: float, expected_gap: float = 0.0, **limits: Any
-) -> _BatchResult:
-    state, work = _run_local_search(task)
-    statistics = RunStatistics(0, 0, 0.0)
-    if task.problem.n_points > task.problem.n_clusters and not state.is_closed:
-        work += _estimate_distance_work(task.problem) * task.problem.n_points**2
-        relaxation = KMeansSDPRelaxation(state, expected_gap)
-        statistics = solve_within_budget(relaxation, work_limit - work, **limits)
-    statistics = statistics._replace(work=statistics.work + work)
-    return _BatchResult(state.proof, state.dual_bound, statistics)
+    expected_gap: float,
+    is_threaded: bool,
+    batch: SolverState[KMeansProblem],
+    options: SolverOptions,
+) -> ProgressIterator:
+    budget, work = options.budget, _run_local_search(batch)
+    limits = {"seconds": _BUDGET_FRACTION * budget.remaining_seconds, "is_threaded": is_threaded}
+    yield Progress(
+        work + _run_sdp(batch, budget.remaining_work - work, expected_gap, **limits).work
+    )
 
 
 def _run_pilot(
     state: SolverState[KMeansProblem], embedding: Embedding, n_halvings: int
 ) -> WorkGenerator[GapModel]:
     batches = yield from split_into_anticlusters(embedding, n_halvings)
-    seeds = state.rng.integers(2**31, size=_N_LOSS_BATCHES).tolist()
-    tasks = _create_tasks(state, batches, slice(_N_LOSS_BATCHES), seeds)
-    searches = [_run_local_search(task) for task in tasks]
-    solve = partial(_solve_batch, work_limit=math.inf, max_iterations=PILOT_ITERATIONS)
-    results = map_tasks(solve, tasks[:_N_PILOT_BATCHES], n_jobs=1)
-    work = sum(result.statistics.work for result in results) / PARALLEL_SPEEDUP
-    yield Progress(work + sum(search_work for _, search_work in searches))
+    states = _create_states(state, batches, _N_LOSS_BATCHES)
+    search_work, solved = sum(map(_run_local_search, states)), states[:_N_PILOT_BATCHES]
+    for batch, seed in zip(solved, state.rng.integers(2**31, size=_N_LOSS_BATCHES)):
+        batch.rng = np.random.default_rng(seed)
+    solve = partial(_run_sdp, work_limit=math.inf, max_iterations=PILOT_ITERATIONS)
+    results = map_in_threads(solve, solved)
+    yield Progress(search_work + sum(result.work for result in results) / PARALLEL_SPEEDUP)
 
     # Each batch is compared with its cost at the incumbent's centers, to cancel the sampling error.
     centers = state.problem.compute_centroids(state.incumbent)[0]
     costs = [
-        compute_assignment_cost(state.problem.points[rows], centers, task.problem.weights)[1]
-        for task, rows in zip(tasks, (np.r_[own, batches.shared] for own in batches.own))
+        compute_assignment_cost(state.problem.points[rows], centers, batch.problem.weights)[1]
+        for batch, rows in zip(states, (np.r_[own, batches.shared] for own in batches.own))
     ]
-    search_loss = 1.0 - sum(batch.primal_bound for batch, _ in searches) / (sum(costs) or 1.0)
-    gap = max(1.0 - sum(r.bound for r in results) / (sum(costs[: len(results)]) or 1.0), 1e-9)
+    search_loss = 1.0 - sum(batch.primal_bound for batch in states) / (sum(costs) or 1.0)
+    gap = max(1.0 - sum(b.dual_bound for b in solved) / (sum(costs[: len(solved)]) or 1.0), 1e-9)
     max_loss, min_loss = (max(search_loss, 0.0) / fraction for fraction in _LOCAL_SEARCH_FRACTIONS)
     loss = min(max(gap - _TYPICAL_SOLVER_GAP, min_loss), max_loss, 0.9 * gap)
-    rank = max(result.statistics.rank for result in results)
+    rank = max(result.rank for result in results)
     distance_work = _estimate_distance_work(state.problem)
     return GapModel(state.problem.n_points, n_halvings, loss, gap - loss, rank, distance_work)
-
-
-def _solve_batches(
-    state: SolverState[KMeansProblem],
-    batches: Batches,
-    work: float,
-    expected_gap: float,
-    options: SolverOptions,
-) -> Iterator[tuple[int, _BatchResult, bool]]:
-    """Share ``work`` and the remaining time equally among the batches.
-
-    Yields each index and result, and whether the result is the last that its round has computed.
-    """
-    n_batches = len(batches.own)
-    seeds, budget = state.rng.integers(2**31, size=n_batches).tolist(), options.budget
-    n_workers, is_alone = get_worker_count(options.n_jobs), n_batches == 1
-    work_limit = work * (1.0 if is_alone else PARALLEL_SPEEDUP) / n_batches
-    start = 0
-    while start < n_batches:
-        seconds = budget.remaining_seconds / math.ceil((n_batches - start) / n_workers)
-        stop = start + n_workers * math.ceil(WORK_PER_ROUND / max(min(work_limit, seconds), 0.02))
-        solve = partial(
-            _solve_batch,
-            work_limit=work_limit,
-            expected_gap=expected_gap,
-            seconds=_BUDGET_FRACTION * seconds,
-            is_threaded=is_alone,
-        )
-        tasks = _create_tasks(state, batches, slice(start, stop), seeds)
-        for offset, result in enumerate(map_tasks(solve, tasks, options.n_jobs)):
-            yield start + offset, result, offset == len(tasks) - 1
-        start = stop
 
 
 def _build_batches(
@@ -214,27 +178,24 @@ def _run_stage(
     update_work = 2.0 * problem.estimate_copy_work() + estimate_work(python_calls=40 * n_batches)
     if plan.work <= 1.2 * budget.remaining_work:  # else it is better to bound only some batches
         work = min(work, _BUDGET_FRACTION * budget.remaining_work - update_work)
-    proofs: list[Proof] = [TrivialBoundProof()] * n_batches
-    bound = unreported_work = 0.0
+    states = _create_states(state, batches, n_batches)
 
-    def update_bound() -> None:
-        if bound > state.dual_bound:
-            state.update_dual_bound(WeightSplittingProof(downcast_integers(labels), tuple(proofs)))
+    def sum_bounds() -> float:
+        return math.fsum(batch.dual_bound for batch in states)
 
-    try:
-        for index, result, is_last in _solve_batches(state, batches, work, plan.gap, options):
-            proofs[index], bound = result.proof, bound + result.bound
-            batch_work = result.statistics.work / (PARALLEL_SPEEDUP if n_batches > 1 else 1.0)
-            unreported_work += batch_work
-            if unreported_work > max(_WORK_PER_UPDATE * update_work, 0.2 * plan.work):
-                update_bound()
-                batch_work, unreported_work = batch_work + update_work, 0.0
-            if is_last or budget.remaining_seconds > 0.0:  # else the fit would end without the rest
-                yield Progress(batch_work)
-    finally:
-        update_bound()
-    yield Progress(update_work, bound)
-    return bound
+    def postsolve() -> float:
+        if sum_bounds() <= state.dual_bound:
+            return estimate_work(python_calls=n_batches)
+        proofs = tuple(batch.proof for batch in states)
+        state.update_dual_bound(WeightSplittingProof(downcast_integers(labels), proofs))
+        return update_work
+
+    solve = partial(_solve_batch, plan.gap, n_batches == 1)
+    yield from forward_results(
+        solve_in_parallel(solve, states, options, work, True), lambda: states, postsolve
+    )
+    yield Progress(0.0, sum_bounds())
+    return sum_bounds()
 
 
 def _prevent_preemption(steps: ProgressIterator) -> WorkGenerator[Any]:

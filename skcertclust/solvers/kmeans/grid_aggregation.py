@@ -12,7 +12,7 @@ from ...problems.distances import find_nearest_centers
 from ...problems.kmeans.problem import KMeansProblem
 from ..decomposition import solve_reduced_problem
 from ..progress import Progress, ProgressIterator, WorkGenerator, run_with_work_limit
-from ..state import SolverRoutine, SolverState
+from ..state import SolverRoutine, SolverState, run_until_gap_closed
 from .heuristics.swap_search import try_centers
 
 # Up to this size, column generation on the points themselves is fast enough.
@@ -27,7 +27,7 @@ _SEARCH_LOSS = 0.03
 # A grid with more vertices than this fraction of the points saves too little.
 _MAX_VERTEX_FRACTION = 0.4
 
-# The work limit of one grid, after which the next finer one is the better investment.
+# The work limit of one grid, after which a finer one narrows the gap more for the same work.
 _BASE_WORK_LIMIT, _WORK_LIMIT_PER_VERTEX = 0.3, 1.5e-4
 
 
@@ -52,7 +52,9 @@ def _solve_on_grid(
         yield from try_centers(state, vertices.compute_centroids(coarse.incumbent)[0])
     cost, wrap_proof = coarse.primal_bound, partial(grid_aggregation.GridAggregationProof, spacing)
     yield from run_with_work_limit(
-        solve_reduced_problem(state, coarse, prove, wrap_proof),
+        solve_reduced_problem(
+            state, coarse, run_until_gap_closed(coarse, prove(coarse)), wrap_proof
+        ),
         _BASE_WORK_LIMIT + _WORK_LIMIT_PER_VERTEX * vertices.n_points,
     )
     if coarse.primal_bound < cost:

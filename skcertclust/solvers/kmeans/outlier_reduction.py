@@ -14,16 +14,16 @@ from ...certificate.kmeans.outlier_reduction import (
 from ...problems.kmeans.problem import KMeansProblem
 from ..decomposition import create_substate, solve_reduced_problem
 from ..progress import ProgressIterator
-from ..state import SolverRoutine, SolverState
+from ..state import SolverRoutine, SolverState, run_until_gap_closed
 
 
 def find_forced_singletons(state: SolverState[KMeansProblem]) -> Array:
-    """Points that are alone in every clustering as good as the run's."""
-    alone = np.flatnonzero(np.bincount(state.incumbent)[state.incumbent] == 1)
-    return alone[
+    """Points that are alone in every clustering as good as the incumbent."""
+    singletons = np.flatnonzero(np.bincount(state.incumbent)[state.incumbent] == 1)
+    return singletons[
         [
             compute_min_merge_cost(state.problem, point) >= state.primal_bound
-            for point in alone.tolist()
+            for point in singletons.tolist()
         ]
     ]
 
@@ -41,5 +41,6 @@ def solve_without_outliers(
         return labels
 
     reduced = create_substate(state, problem, state.incumbent[inliers])
+    steps = run_until_gap_closed(reduced, routine(reduced))
     wrap_proof = partial(OutlierProof, downcast_integers(outliers))
-    return solve_reduced_problem(state, reduced, routine, wrap_proof, postsolve_labels)
+    return solve_reduced_problem(state, reduced, steps, wrap_proof, postsolve_labels)
