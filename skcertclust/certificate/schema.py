@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from . import composite, sdp_dual
 from .chunked.closed_form import ChunkedClosedFormProof
 from .chunked.grid_aggregation import ChunkedGridProof
-from .chunked.parts import PartsProof
+from .chunked.shards import ShardsProof
 from .chunked.spec import ChunkedKMeansSpec
 from .correlation import closed_form as correlation_closed_form
 from .correlation import (
@@ -99,7 +99,7 @@ RECORD_TYPES = {
     ),
     "chunked-closed-form": define_record(ChunkedClosedFormProof, "centers"),
     "chunked-lattice": define_record(ChunkedGridProof, "spacing rest:subproof"),
-    "chunked-parts": define_record(PartsProof, "proofs"),
+    "chunked-parts": define_record(ShardsProof, "proofs"),
     "correlation-closed-form": define_record(
         correlation_closed_form.CorrelationClosedFormProof, "labels"
     ),

@@ -139,6 +139,11 @@ def validate_parameters(
             )
     budget = Budget(params["effort"], params["time_limit"])
     options = SolverOptions(
-        params["method"], float(params["gap_tol"]), params["n_jobs"], int(params["verbose"]), budget
+        params["method"],
+        float(params["gap_tol"]),
+        params["n_jobs"],
+        int(params["verbose"]),
+        budget,
+        bool(params.get("store_proof", True)),
     )
     return options, np.random.default_rng(check_random_state(params["random_state"]).randint(2**31))

@@ -1,5 +1,7 @@
 """Carries the proof of an estimator's previous fit over to its next one."""
 
+import math
+
 from ..certificate import Certificate, CertificateError
 from ..certificate.checker import Checker
 from ..certificate.claims import compute_work_limit
@@ -13,10 +15,8 @@ from .input_checks import warn_caller
 
 def has_same_data(previous: Certificate, original: OriginalProblem) -> bool:
     """Whether the previous fit is worth continuing. No claim depends on this test."""
-    return (
-        len(previous.labels) == len(original.point_of_sample)
-        and previous.trivial_cost == original.compute_trivial_cost()
-    )
+    is_same_size = len(previous.labels) in (0, len(original.point_of_sample))
+    return is_same_size and math.isclose(previous.trivial_cost, original.compute_trivial_cost())
 
 
 def check_previous_proof(previous: Certificate, original: OriginalProblem) -> CheckedProof | None:

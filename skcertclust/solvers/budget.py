@@ -31,7 +31,7 @@ class Budget:
     search_work: float = 0.0  # of the initial search, which scales the work limit
     work_done: float = 0.0
     has_skipped_steps: bool = False  # whether a method has ended early because of the deadline
-    n_parts: int = 1  # of chunked samples, each of which gets the whole effort
+    n_shards: int = 1  # of chunked samples, each of which gets the whole effort
 
     def __getstate__(self) -> dict[str, Any]:
         """Pickle ``start_time`` relative to now: a worker's clock has another origin."""
@@ -48,7 +48,7 @@ class Budget:
 
     @property
     def work_per_effort(self) -> float:
-        return self.n_parts * max(_BASE_WORK, _SEARCHES_PER_EFFORT * self.search_work)
+        return self.n_shards * max(_BASE_WORK, _SEARCHES_PER_EFFORT * self.search_work)
 
     @property
     def work_limit(self) -> float:

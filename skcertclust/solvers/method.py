@@ -20,6 +20,7 @@ class SolverOptions:
     n_jobs: int | None = None
     verbose: int = 0
     budget: Budget = field(default_factory=Budget)
+    store_proof: bool = True
     context: FitContext = field(default_factory=FitContext)
 
 

@@ -13,7 +13,7 @@ import exact_oracle
 import numpy as np
 import pandas as pd
 import pytest
-from chunked_inputs import set_part_count
+from chunked_inputs import set_shard_count
 from dask.distributed import Client, LocalCluster
 from scipy import sparse
 from sklearn.datasets import make_blobs
@@ -23,10 +23,10 @@ from skcertclust.certificate import schema
 from skcertclust.certificate.checker import Checker
 from skcertclust.certificate.chunked.closed_form import ChunkedClosedFormProof
 from skcertclust.certificate.chunked.grid_aggregation import ChunkedGridProof
-from skcertclust.certificate.chunked.parts import PartsProof
+from skcertclust.certificate.chunked.shards import ShardsProof
 from skcertclust.certificate.chunked.spec import ChunkedKMeansSpec
 from skcertclust.certificate.kmeans.enumeration import KMeansEnumerationProof
-from skcertclust.problems.chunked.samples import compute_part_rows
+from skcertclust.problems.chunked.samples import compute_shard_rows
 from skcertclust.solvers import progress_bar
 
 
@@ -49,10 +49,10 @@ GOLDEN_DATA = {
 }
 
 
-def fit_parts(X, n_parts=4, n_clusters=3, sample_weight=None, chunks=700, **parameters):
+def fit_shards(X, n_shards=4, n_clusters=3, sample_weight=None, chunks=700, **parameters):
     model = CertifiedKMeans(n_clusters, random_state=0, **parameters)
     array = X if isinstance(X, da.Array) else da.from_array(X, chunks=(chunks, -1))
-    with set_part_count(X, n_parts):
+    with set_shard_count(X, n_shards):
         return model.fit(array, sample_weight=sample_weight)
 
 
@@ -73,22 +73,22 @@ def client():
 
 @pytest.fixture(scope="class")
 def model(client):
-    return fit_parts(OVERLAPPING)
+    return fit_shards(OVERLAPPING)
 
 
 def compute_optimum(X, weights, n_clusters):
     return exact_oracle.enumerate_kmeans_costs(X, n_clusters, weights).find_optimum().cost
 
 
-@pytest.mark.parametrize("n_parts", [1, 2, 7, 48])
-def test_parts_are_disjoint_and_take_one_row_of_each_group(n_parts):
-    rows = compute_part_rows(np.arange(100), np.arange(n_parts)[:, None], n_parts)
-    np.testing.assert_array_equal(np.sort(rows, axis=0).T.ravel(), np.arange(100 * n_parts))
+@pytest.mark.parametrize("n_shards", [1, 2, 7, 48])
+def test_shards_are_disjoint_and_take_one_row_of_each_group(n_shards):
+    rows = compute_shard_rows(np.arange(100), np.arange(n_shards)[:, None], n_shards)
+    np.testing.assert_array_equal(np.sort(rows, axis=0).T.ravel(), np.arange(100 * n_shards))
 
 
-def test_part_rows_follow_the_file_format():
+def test_shard_rows_follow_the_file_format():
     expected = [5 * g + (1 + g * 0x9E3779B97F4A7C15 % 2**64 // 2**32) % 5 for g in range(50)]
-    assert compute_part_rows(np.arange(50), 1, 5).tolist() == expected
+    assert compute_shard_rows(np.arange(50), 1, 5).tolist() == expected
 
 
 @pytest.mark.usefixtures("no_cluster")
@@ -99,7 +99,7 @@ class TestWithoutCluster:
         scale, offset = 10.0 ** rng.choice([-120, -8, 0, 100]), rng.choice([0.0, 1e9, -1e13])
         X = (rng.integers(2, size=(8, 1)) * rng.choice([1, 1e3]) + rng.normal(size=(8, 2))).round(1)
         X, weights = (X + offset) * scale, 10.0 ** rng.integers(-6, 7, 8) * (rng.random(8) < 0.9)
-        certificate = fit_parts(X, 1 + seed % 2, 2, weights, chunks=3).certificate_
+        certificate = fit_shards(X, 1 + seed % 2, 2, weights, chunks=3).certificate_
         optimum = compute_optimum(X, weights, 2)
         assert certificate.lower_bound <= optimum <= certificate.objective * (1 + 1e-12)
         assert certificate.verify(X, weights) == certificate.lower_bound
@@ -120,7 +120,7 @@ class TestWithoutCluster:
 
     def test_many_rows_of_few_features_are_proved_on_a_grid(self):
         X = make_sorted_blobs(30_000, 1.2)
-        certificate = fit_parts(X, chunks=7000, gap_tol=0.01).certificate_
+        certificate = fit_shards(X, chunks=7000, gap_tol=0.01).certificate_
         proof = certificate.proof
         assert isinstance(proof, ChunkedGridProof)
         assert certificate.is_optimal
@@ -137,23 +137,23 @@ class TestWithoutCluster:
         assert f"{len(GOLDEN_DATA[kind])} rows" in certificate._repr_html_()
 
     def test_separated_clusters_are_unique_from_sums(self):
-        certificate = fit_parts(SEPARATED, effort=0).certificate_
+        certificate = fit_shards(SEPARATED, effort=0).certificate_
         assert isinstance(certificate.proof, ChunkedClosedFormProof)
         assert certificate.is_unique
         assert certificate.verify(SEPARATED) == certificate.lower_bound
 
     def test_tampered_proofs_fail_verification(self):
-        separated, overlapping = (fit_parts(X).certificate_ for X in (SEPARATED, OVERLAPPING))
+        separated, overlapping = (fit_shards(X).certificate_ for X in (SEPARATED, OVERLAPPING))
         proofs, centers = overlapping.proof.proofs, overlapping.statement.centers
         for certificate, X, changes in (
             (separated, SEPARATED, {"proof": ChunkedClosedFormProof(centers[[0, 0, 1]])}),
             (separated, SEPARATED, {"proof": ChunkedClosedFormProof(centers + 2.0)}),
             (separated, SEPARATED, {"proof": KMeansEnumerationProof()}),
             (overlapping, OVERLAPPING, {"proof": ChunkedClosedFormProof(centers)}),
-            (overlapping, OVERLAPPING, {"proof": PartsProof(proofs[::-1])}),
-            (overlapping, OVERLAPPING, {"proof": PartsProof(proofs + proofs)}),
-            (overlapping, OVERLAPPING, {"proof": PartsProof((overlapping.proof,))}),
-            (overlapping, OVERLAPPING, {"proof": PartsProof(())}),
+            (overlapping, OVERLAPPING, {"proof": ShardsProof(proofs[::-1])}),
+            (overlapping, OVERLAPPING, {"proof": ShardsProof(proofs + proofs)}),
+            (overlapping, OVERLAPPING, {"proof": ShardsProof((overlapping.proof,))}),
+            (overlapping, OVERLAPPING, {"proof": ShardsProof(())}),
             (overlapping, OVERLAPPING, {"lower_bound": overlapping.lower_bound * 1.0001}),
             (overlapping, OVERLAPPING, {"is_unique": True}),
         ):
@@ -162,7 +162,7 @@ class TestWithoutCluster:
 
     def test_small_distant_cluster_is_found(self, monkeypatch):
         monkeypatch.setattr("skcertclust.solvers.chunked.search._MAX_CORESET_ROWS", 200)
-        model = fit_parts(np.vstack([SEPARATED, [[500.0, 500.0]]]), n_clusters=4, effort=0)
+        model = fit_shards(np.vstack([SEPARATED, [[500.0, 500.0]]]), n_clusters=4, effort=0)
         assert model.cluster_centers_[-1].tolist() == [500.0, 500.0]
 
     def test_certify_takes_centers_or_labels(self):
@@ -170,32 +170,32 @@ class TestWithoutCluster:
         centers, labels = OVERLAPPING[[0, 1500, 3000]], np.arange(3001) * 3 // 3001
         for arguments in ({"centers": centers}, {"labels": labels}):
             expected = certify_kmeans(OVERLAPPING, effort=0, **arguments)
-            with set_part_count(X, 2):
+            with set_shard_count(X, 2):
                 certificate = certify_kmeans(X, random_state=0, **arguments)
             assert certificate.objective == pytest.approx(expected.objective, rel=1e-12)
             assert certificate.verify(OVERLAPPING) == certificate.lower_bound > 0.0
 
     def test_store_proof_false_keeps_the_bound(self):
-        expected = fit_parts(OVERLAPPING).certificate_
-        certificate = fit_parts(OVERLAPPING, store_proof=False).certificate_
+        expected = fit_shards(OVERLAPPING).certificate_
+        certificate = fit_shards(OVERLAPPING, store_proof=False).certificate_
         assert certificate.lower_bound == expected.lower_bound
         with pytest.raises(CertificateError, match="store_proof"):
             certificate.verify(OVERLAPPING)
 
     def test_pickle_omits_the_rows(self):
-        assert len(pickle.dumps(fit_parts(SEPARATED))) < 0.1 * SEPARATED.nbytes
+        assert len(pickle.dumps(fit_shards(SEPARATED))) < 0.1 * SEPARATED.nbytes
 
     def test_warm_start_keeps_the_bound_and_the_numbering(self):
-        model = fit_parts(OVERLAPPING, warm_start=True, init=OVERLAPPING[[3000, 0, 1500]])
+        model = fit_shards(OVERLAPPING, warm_start=True, init=OVERLAPPING[[3000, 0, 1500]])
         previous = model.certificate_
         model.set_params(effort=0, init="k-means++").fit(da.from_array(OVERLAPPING))
         assert model.certificate_.lower_bound == previous.lower_bound
         assert model.inertia_ <= previous.objective * (1 + 1e-12)
         np.testing.assert_allclose(model.cluster_centers_, previous.statement.centers, atol=0.05)
 
-    def test_effort_limits_each_part(self):
+    def test_effort_limits_each_shard(self):
         X = np.random.default_rng(0).normal(size=(1200, 20))
-        certificate = fit_parts(X, n_parts=3, effort=0.1).certificate_
+        certificate = fit_shards(X, n_shards=3, effort=0.1).certificate_
         assert certificate.stop_reason == "effort"
         assert all(proof.method == "sdp" for proof in certificate.proof.proofs)
 
@@ -236,7 +236,7 @@ class TestWithoutCluster:
 
 # Last, so that the workers find the compiled kernels in the cache.
 class TestOnCluster:
-    def test_parts_of_sorted_rows_give_a_narrow_gap(self, model):
+    def test_shards_of_sorted_rows_give_a_narrow_gap(self, model):
         optimum = CertifiedKMeans(3, random_state=0).fit(OVERLAPPING).certificate_
         certificate = model.certificate_
         assert len(certificate.proof.proofs) == 4
@@ -251,7 +251,7 @@ class TestOnCluster:
         loaded = Certificate.load(tmp_path / "certificate.npz")
         assert loaded.verify(X) == model.certificate_.lower_bound
 
-    @pytest.mark.parametrize("row", [0, 3000])  # the last row is in no part
+    @pytest.mark.parametrize("row", [0, 3000])  # the last row is in no shard
     def test_changed_row_fails_verification(self, model, row):
         X = OVERLAPPING.copy()
         X[row] += 0.01
@@ -284,7 +284,7 @@ class TestOnCluster:
 
         monkeypatch.setattr(Client, "gather", record_gather)
         X = da.map_blocks(generate_block, chunks=((20_000,) * 5, (2,)), meta=np.empty((0, 0)))
-        certificate = fit_parts(X, n_parts=2, n_clusters=4, gap_tol=0.01).certificate_
+        certificate = fit_shards(X, n_shards=2, n_clusters=4, gap_tol=0.01).certificate_
         assert certificate.is_optimal
         assert certificate.verify(X) == certificate.lower_bound
         assert 0 < sum(received_sizes) < 0.05 * X.nbytes
@@ -292,18 +292,18 @@ class TestOnCluster:
     def test_worker_failure_changes_nothing(self, client, model, monkeypatch):
         failing_worker, killed = min(client.run(os.getpid).values()), []
 
-        def kill_worker_after_first_part(bar, objective, lower_bound, method):
+        def kill_worker_after_first_shard(bar, objective, lower_bound, method):
             if lower_bound > 0.0 and not killed:
                 killed.append(os.kill(failing_worker, signal.SIGKILL))
 
-        monkeypatch.setattr(progress_bar.ProgressBar, "show_bounds", kill_worker_after_first_part)
-        certificate = fit_parts(OVERLAPPING).certificate_
+        monkeypatch.setattr(progress_bar.ProgressBar, "show_bounds", kill_worker_after_first_shard)
+        certificate = fit_shards(OVERLAPPING).certificate_
         assert killed
         np.testing.assert_array_equal(certificate.history, model.certificate_.history)
 
-    @pytest.mark.parametrize("n_parts", [1, 2, 3])
-    def test_tiny_input_stays_under_the_optimum(self, client, n_parts):
-        X = np.random.default_rng(n_parts).normal(size=(9, 2))
-        certificate = fit_parts(X, n_parts, n_clusters=2, chunks=4).certificate_
+    @pytest.mark.parametrize("n_shards", [1, 2, 3])
+    def test_tiny_input_stays_under_the_optimum(self, client, n_shards):
+        X = np.random.default_rng(n_shards).normal(size=(9, 2))
+        certificate = fit_shards(X, n_shards, n_clusters=2, chunks=4).certificate_
         assert 0.0 < certificate.lower_bound <= compute_optimum(X, np.ones(9), 2)
-        assert certificate.is_optimal == (n_parts == 1)
+        assert certificate.is_optimal == (n_shards == 1)

@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import xarray
-from chunked_inputs import ChangingSource, concatenate_blocks, set_part_count
+from chunked_inputs import ChangingSource, concatenate_blocks, set_shard_count
 from numpy.testing import assert_array_equal
 
 from skcertclust import CertificateError, CertifiedKMeans, SDPCorrelationClustering, certify_kmeans
@@ -32,18 +32,18 @@ def use_synchronous_scheduler():
         yield
 
 
-def fit(X, n_parts=2, sample_weight=None, **parameters):
+def fit(X, n_shards=2, sample_weight=None, **parameters):
     model = CertifiedKMeans(**{"n_clusters": 2, "effort": 0.02, "random_state": 0} | parameters)
-    with set_part_count(X, n_parts):
+    with set_shard_count(X, n_shards):
         return model.fit(X, sample_weight=sample_weight)
 
 
-@pytest.mark.parametrize("n_parts", [1, 3])
+@pytest.mark.parametrize("n_shards", [1, 3])
 @pytest.mark.parametrize("declared", [np.int64, np.float64])
-def test_chunks_of_mixed_dtypes_give_the_bound_of_the_float_array(n_parts, declared):
+def test_chunks_of_mixed_dtypes_give_the_bound_of_the_float_array(n_shards, declared):
     X, floats = concatenate_blocks(MIXED_BLOCKS, declared), np.vstack(MIXED_BLOCKS)
-    actual = fit(X, n_parts).certificate_
-    expected = fit(da.from_array(floats, chunks=X.chunks), n_parts).certificate_
+    actual = fit(X, n_shards).certificate_
+    expected = fit(da.from_array(floats, chunks=X.chunks), n_shards).certificate_
     assert 0.0 < actual.lower_bound == expected.lower_bound < actual.objective
     assert actual.verify(X) == actual.verify(floats) == actual.lower_bound
 
@@ -100,7 +100,7 @@ def test_weights_or_labels_in_a_new_order_are_refused():
             certify_kmeans(samples, labels)
 
 
-def test_verify_and_warm_start_refuse_a_change_before_the_parts():
+def test_verify_and_warm_start_refuse_a_change_before_the_shards():
     model = fit(da.from_array(NORMAL, chunks=(60, -1)), warm_start=True)
     for action, error in ((model.certificate_.verify, CertificateError), (model.fit, ValueError)):
         action((source := ChangingSource(NORMAL, NORMAL, ())).to_dask((120,)))
@@ -154,7 +154,7 @@ def test_missing_values_of_nullable_columns_get_the_message_for_nan():
 
 
 def test_certify_kmeans_takes_the_advice_for_an_oversized_proof():
-    with set_part_count(X := da.from_array(NORMAL), 2):
+    with set_shard_count(X := da.from_array(NORMAL), 2):
         certificate = certify_kmeans(X, centers=NORMAL[:2], effort=0.02, store_proof=False)
     assert certificate.lower_bound > 0.0
     with pytest.raises(CertificateError, match="store_proof"):
@@ -176,18 +176,18 @@ def test_the_task_count_follows_the_scheduler(settings, expected):
         assert dask_config.count_concurrent_tasks() == expected
 
 
-def test_parts_that_end_after_the_deadline_are_kept(monkeypatch):
-    finished_parts = []
+def test_shards_that_end_after_the_deadline_are_kept(monkeypatch):
+    finished_shards = []
 
-    def record_part(*arguments):
-        finished_parts.append(arguments)
+    def record_shard(*arguments):
+        finished_shards.append(arguments)
         return search.extract_centers(*arguments)
 
-    monkeypatch.setattr(solve, "extract_centers", record_part)
+    monkeypatch.setattr(solve, "extract_centers", record_shard)
     monkeypatch.setattr(
-        budget, "read_clock", lambda: read_clock() + 1e3 * (len(finished_parts) == 4)
+        budget, "read_clock", lambda: read_clock() + 1e3 * (len(finished_shards) == 4)
     )
-    certificate = fit(da.from_array(NORMAL), n_parts=4, time_limit=500).certificate_
+    certificate = fit(da.from_array(NORMAL), n_shards=4, time_limit=500).certificate_
     assert all(proof.method != "inspection" for proof in certificate.proof.proofs)
 
 

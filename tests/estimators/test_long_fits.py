@@ -277,3 +277,9 @@ def test_certify_correlation_returns_feasible_best_labels():
     assert (certificate.best_labels[::2] != certificate.best_labels[1::2]).all()
     with pytest.raises(CertificateError, match="against cannot_link"):
         replace(certificate, improved_labels=groups).verify(NOISY_PAIRS)
+
+
+def test_a_warm_fit_on_shifted_data_searches_again():
+    rows = np.array([[0.0], [1.0], [10.0], [11.0]])
+    model = CertifiedKMeans(2, effort=0, warm_start=True).fit(rows)
+    assert model.fit(rows + 64.0).inertia_ == 1.0

@@ -13,20 +13,20 @@ from input_generators import KMeansInput
 from skcertclust import CertifiedKMeans, certify_kmeans
 from skcertclust.certificate.chunked.closed_form import ChunkedClosedFormProof
 from skcertclust.certificate.chunked.grid_aggregation import ChunkedGridProof, aggregate_chunks
-from skcertclust.certificate.chunked.parts import PartsProof
+from skcertclust.certificate.chunked.shards import ShardsProof
 from skcertclust.certificate.chunked.spec import ChunkedKMeansSpec
 from skcertclust.certificate.kmeans import grid_aggregation
 from skcertclust.certificate.kmeans.low_rank_dual import SpectralProof
-from skcertclust.problems.chunked.samples import compute_part_rows
+from skcertclust.problems.chunked.samples import compute_shard_rows
 from skcertclust.problems.kmeans.original import OriginalKMeansProblem
 
 CHUNK_FORMS = ("float64", "mixed dtypes", "mixed dtypes", "column blocks", "changing", "changing")
 
 
-def set_part_count(X, n_parts):
-    """Dask's chunk size sets the size of a part."""
+def set_shard_count(X, n_shards):
+    """Dask's chunk size sets the size of a shard."""
     n_bytes = 32 * X.shape[0] * (X.shape[1] + 6)
-    return dask.config.set({"array.chunk-size": -(-n_bytes // n_parts)})
+    return dask.config.set({"array.chunk-size": -(-n_bytes // n_shards)})
 
 
 def _build_array(read_block, chunks, dtype):
@@ -74,7 +74,7 @@ class ChunkedKMeansInput(KMeansInput):
         super().__post_init__()
         self._rng = rng = np.random.default_rng(self.seed + 2)
         self._edges = np.sort(rng.integers(self.size + 1, size=rng.integers(3)))
-        self._n_parts = int(rng.integers(1, 4))
+        self._n_shards = int(rng.integers(1, 4))
         if self.form in ("mixed dtypes", "column blocks"):
             prefix = np.s_[: self._edges[0] if len(self._edges) else 0]
             integers = prefix if self.form == "mixed dtypes" else np.s_[:, :1]
@@ -97,7 +97,7 @@ class ChunkedKMeansInput(KMeansInput):
     @contextmanager
     def _open_arrays(self):
         weights = None if self.weights is None else self._to_dask(self.weights)
-        with set_part_count(self.X, self._n_parts), dask.config.set(scheduler="synchronous"):
+        with set_shard_count(self.X, self._n_shards), dask.config.set(scheduler="synchronous"):
             yield self._to_dask(self.X), weights
 
     def build_problem(self):
@@ -125,13 +125,13 @@ class ChunkedKMeansInput(KMeansInput):
             if corners.n_points > 8:
                 return ChunkedGridProof(spacing, SpectralProof())
             return ChunkedGridProof(spacing, proof_generators.generate_proof(corners, rng, 1))
-        n_parts, proofs = min(self._n_parts, self.size), []
+        n_shards, proofs = min(self._n_shards, self.size), []
         weights = np.ones(self.size) if self.weights is None else self.weights
-        for part in range(n_parts):
-            rows = compute_part_rows(np.arange(self.size // n_parts), part, n_parts)
+        for shard in range(n_shards):
+            rows = compute_shard_rows(np.arange(self.size // n_shards), shard, n_shards)
             if not weights[rows].any():
                 proofs.append(SpectralProof())
                 continue
-            part_problem = OriginalKMeansProblem(self.X[rows], weights[rows], self.k).problem
-            proofs.append(proof_generators.generate_proof(part_problem, rng, 1))
-        return PartsProof(tuple(proofs))
+            shard_problem = OriginalKMeansProblem(self.X[rows], weights[rows], self.k).problem
+            proofs.append(proof_generators.generate_proof(shard_problem, rng, 1))
+        return ShardsProof(tuple(proofs))

@@ -16,7 +16,7 @@ from unittest import mock
 import dask
 import dask.array as da
 import numpy as np
-from chunked_inputs import set_part_count
+from chunked_inputs import set_shard_count
 from scipy import sparse
 
 from skcertclust import CertifiedKMeans, SDPCorrelationClustering, certify_kmeans
@@ -108,9 +108,9 @@ def define_correlation(X, **parameters):
     return FittedCase(X, partial(fit_correlation, **parameters))
 
 
-def define_chunked(case, n_parts):
+def define_chunked(case, n_shards):
     def build_certificate(X, weights):
-        with set_part_count(X, n_parts), dask.config.set(scheduler="synchronous"):
+        with set_shard_count(X, n_shards), dask.config.set(scheduler="synchronous"):
             return case.build_certificate(da.from_array(X, chunks=(len(X) // 7, -1)), weights)
 
     return case._replace(build_certificate=build_certificate)

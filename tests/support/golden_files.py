@@ -30,7 +30,7 @@ from skcertclust.certificate import schema
 from skcertclust.certificate.checker import Checker
 from skcertclust.certificate.chunked.closed_form import ChunkedClosedFormProof
 from skcertclust.certificate.chunked.grid_aggregation import ChunkedGridProof
-from skcertclust.certificate.chunked.parts import PartsProof
+from skcertclust.certificate.chunked.shards import ShardsProof
 from skcertclust.certificate.chunked.spec import ChunkedKMeansSpec
 from skcertclust.certificate.composite import ConnectedComponentsProof, DecompositionProof
 from skcertclust.certificate.correlation.spec import CorrelationSpec
@@ -143,7 +143,7 @@ GOLDEN_CASES = {
     ),
     "chunked-closed-form": _make_chunked_case(None, MIXED_BALLS, 3),
     "chunked-lattice": _make_chunked_case(ChunkedGridProof(0.125, SpectralProof()), k=2),
-    "chunked-parts": _make_chunked_case(PartsProof((KMeansEnumerationProof(),) * 2)),
+    "chunked-parts": _make_chunked_case(ShardsProof((KMeansEnumerationProof(),) * 2)),
     "components": _make_precomputed_case(_make_decomposition_generator(ConnectedComponentsProof)),
     "branch": _make_precomputed_case(
         lambda *given: proof_generators.generate_branch_proof(*given, 1)

@@ -4,17 +4,11 @@ from typing import Any
 
 from ..._utils.threads import manage_threads
 from ...certificate import Certificate
-from ...certificate.kmeans.spec import KMeansSpec
-from ...problems.column_names import get_column_names
-from ...problems.lazy_arrays import is_dask_collection
-from ...problems.sample_validation import check_samples
-from ...solvers.kmeans.sample_assignment import assign_within_limits
-from ...solvers.kmeans.solve import solve
 from ..alignment import get_sample_index
 from ..label_encoding import encode_labels
 from ..param_validation import KMEANS_CONSTRAINTS, validate_parameters
-from . import dask_arrays
-from .input import build_kmeans_problem, check_centers, check_sample_count
+from .estimator import open_input
+from .input import check_centers, check_sample_count
 
 
 def certify_kmeans(
@@ -62,27 +56,18 @@ def certify_kmeans(
     if (labels is None) == (centers is None):
         actual = "neither" if labels is None else "both"
         raise ValueError(f"Give either labels or centers, and not both. Got {actual}.")
-    if is_dask_collection(X):
-        dask_arrays.check_no_size_limits(size_min, size_max)
-        certificate = dask_arrays.certify_clustering(
-            X, labels, centers, sample_weight, options, rng, store_proof
-        )
-        return certificate if store_proof else certificate._drop_proof()
-    raw_X, X = X, check_samples(X)
+    data = open_input(X, sample_weight)
     if centers is None:
-        labels = encode_labels(labels, X.shape[0], get_sample_index(raw_X))
+        labels = encode_labels(labels, data.shape[0], get_sample_index(X))
         k = int(labels.max()) + 1
     else:
-        centers = check_centers(centers, "centers", X.shape[1], None, get_column_names(raw_X))
-        k = len(centers)
-        check_sample_count(X.shape[0], k)
+        centers = check_centers(centers, "centers", data.shape[1], None, data.feature_names)
+        check_sample_count(data.shape[0], k := len(centers))
     with manage_threads():
-        original = build_kmeans_problem(raw_X, X, sample_weight, k, size_min, size_max)
-        if centers is None:
-            objective = original.compute_objective(labels)
-        else:
-            labels, objective = assign_within_limits(original, centers)
-        result = solve(original, options, rng, original.to_point_labels(labels))
-        spec = KMeansSpec.from_original_problem(original, centers)
-        certificate = result.build_certificate(spec, labels, objective)
+        data.build_problem(k, size_min, size_max, options)
+        labels, objective, start = (
+            data.evaluate_labels(labels) if centers is None else data.evaluate_centers(centers)
+        )
+        result = data.solve(start, options, rng)
+        certificate = data.build_certificate(result, centers, labels, objective, False)
     return certificate if store_proof else certificate._drop_proof()

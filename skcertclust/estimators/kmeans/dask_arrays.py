@@ -1,7 +1,5 @@
-"""CertifiedKMeans and certify_kmeans on Dask arrays."""
+"""The steps of a k-means fit that depend on where the samples are, for a Dask array."""
 
-import math
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -12,21 +10,15 @@ from ..._utils.typing import Array
 from ...certificate import Certificate
 from ...certificate.chunked.spec import ChunkedKMeansSpec
 from ...problems.chunked.problem import ChunkedKMeansProblem, OriginalChunkedProblem
-from ...problems.chunked.samples import ChunkedSamples, load_chunk
-from ...solvers.chunked.dask_config import count_concurrent_tasks, count_parts
-from ...solvers.chunked.search import run_lloyd_passes, search_coreset
-from ...solvers.chunked.solve import PartsPlan, check_proof_size, solve_chunked
+from ...problems.chunked.samples import load_chunk
+from ...solvers.chunked.search import CoresetResult, run_lloyd_passes, search_coreset
+from ...solvers.chunked.solve import check_proof_size, solve_chunked
 from ...solvers.method import SolverOptions
 from ...solvers.result import SolveResult
-from ..base import FitPlan
-from ..label_encoding import encode_labels
-from ..warm_start import check_previous_proof
+from ...solvers.state import SolverState
 from . import prediction
 from .centers import order_centers
 from .initialization import InitialSearch
-from .input import check_centers, check_sample_count, warn_if_too_few_points
-
-_NO_LABELS = np.empty(0, dtype=np.int8)
 
 
 def check_array(X: Any) -> Any:
@@ -35,110 +27,86 @@ def check_array(X: Any) -> Any:
     return check_dask_array(X)
 
 
-def _open_samples(X: Any, sample_weight: Any) -> ChunkedSamples:
-    from ...problems.chunked.dask_samples import DaskSamples
+class DaskInput:
+    """As `InMemoryInput`. A start is centers, and a certificate of centers holds no labels."""
 
-    return DaskSamples(X, sample_weight)
+    feature_names = None
 
+    def __init__(self, X: Any, sample_weight: Any, estimator: Any = None):
+        from ...problems.chunked.dask_samples import DaskSamples  # Dask is optional
 
-def check_no_size_limits(size_min: Any, size_max: Any) -> None:
-    if size_min is not None or size_max is not None:
-        raise ValueError(
-            f"size_min={size_min} and size_max={size_max} need X in memory, got a Dask array. "
-            "Pass X.compute(), or no size limits."
+        self.X, self._samples = X, DaskSamples(X, sample_weight)
+        self.shape = self._samples.n_samples, self._samples.n_features
+        self._coreset: CoresetResult | None = None
+        if estimator is not None:
+            vars(estimator).pop("feature_names_in_", None)
+            estimator.n_features_in_ = self.shape[1]
+
+    def build_problem(self, k: int, size_min: Any, size_max: Any, options: SolverOptions) -> None:
+        if size_min is not None or size_max is not None:
+            raise ValueError(
+                f"size_min={size_min} and size_max={size_max} need X in memory, got a Dask array. "
+                "Pass X.compute(), or no size limits."
+            )
+        check_proof_size(*self.shape, options)
+        self.original = OriginalChunkedProblem(ChunkedKMeansProblem(self._samples, k), None)
+
+    def _search_coreset(
+        self, search: InitialSearch, options: SolverOptions, rng: np.random.Generator
+    ) -> CoresetResult:
+        seed = int(rng.integers(2**31))
+        return search_coreset(self.original.problem, search.find_labels, options.budget, seed)
+
+    def find_start(
+        self, search: InitialSearch, options: SolverOptions, rng: np.random.Generator
+    ) -> tuple[Array, int, int]:
+        self._coreset = coreset = self._search_coreset(search, options, rng)
+        centers = run_lloyd_passes(self.original.problem, coreset.centers, options.budget)
+        return centers, coreset.n_iter, coreset.n_distinct_rows
+
+    def evaluate_centers(self, centers: Array) -> tuple[Array, float, Array]:
+        self.original.problem.compute_cost(centers)  # refuses an overflow
+        return np.empty(0, np.int8), self.original.problem.sum_clusters(centers).cost, centers
+
+    def evaluate_labels(self, labels: Array) -> tuple[Array, float, Array]:
+        means, objective = self.original.problem.compute_means(labels := downcast_integers(labels))
+        return labels, objective, means
+
+    def solve(
+        self,
+        start: Array,
+        options: SolverOptions,
+        rng: np.random.Generator,
+        n_iter: int | None = None,
+    ) -> SolveResult:
+        search = InitialSearch({"init": None, "n_init": 1}, start, is_warm=True)
+        coreset = self._coreset or self._search_coreset(search, options, rng)
+        return solve_chunked(self.original, options, rng, start, coreset, n_iter is not None)
+
+    def extract_centers(
+        self, state: SolverState, reference: Array | None
+    ) -> tuple[Array, Array, float]:
+        return order_centers(state.incumbent, reference), *self.evaluate_centers(state.incumbent)[
+            :2
+        ]
+
+    def build_certificate(
+        self,
+        result: SolveResult,
+        centers: Array | None,
+        labels: Array,
+        objective: float,
+        is_incumbent: bool,
+    ) -> Certificate:
+        """No better labels are sought, since the client would have to hold them."""
+        (n_samples, n_features), self.original.centers = self.shape, centers
+        spec = ChunkedKMeansSpec(
+            n_samples, self.original.problem.n_clusters, centers, n_features=n_features
         )
+        return result.build_certificate(spec, labels, objective, is_incumbent=True)
 
-
-def _plan_parts(
-    samples: ChunkedSamples, options: SolverOptions, keeps_proofs: bool, may_move_centers: bool
-) -> PartsPlan:
-    has_parts = options.method != "closed-form" and options.budget.effort != 0
-    n_parts = count_parts(samples.n_samples, samples.n_features) if has_parts else 0
-    if keeps_proofs:
-        check_proof_size(samples.n_samples, samples.n_features, n_parts)
-    return PartsPlan(n_parts, count_concurrent_tasks(), keeps_proofs, may_move_centers)
-
-
-def plan_fit(
-    estimator: Any,
-    X: Any,
-    sample_weight: Any,
-    options: SolverOptions,
-    rng: np.random.Generator,
-) -> FitPlan:
-    """Find the centers. ``estimator`` is the copy that the fit may change."""
-    check_no_size_limits(estimator.size_min, estimator.size_max)
-    samples, k = _open_samples(X, sample_weight), int(estimator.n_clusters)
-    check_sample_count(samples.n_samples, k)
-    plan = _plan_parts(samples, options, estimator.store_proof, may_move_centers=True)
-    vars(estimator).pop("feature_names_in_", None)
-    search = InitialSearch.from_estimator(estimator, X)
-    problem, reference = ChunkedKMeansProblem(samples, k), search.centers
-    coreset = search_coreset(problem, search.find_labels, options.budget, int(rng.integers(2**31)))
-    warn_if_too_few_points(coreset.n_distinct_rows, k, stacklevel=6)
-    centers = run_lloyd_passes(problem, coreset.centers, options.budget)
-    original = OriginalChunkedProblem(problem, centers)
-
-    previous = estimator._get_previous_certificate()
-    if previous and search.is_warm and reference is not None:
-        centers = min(reference, centers, key=lambda rows: problem.sum_clusters(rows).cost)
-        if math.isclose(previous.trivial_cost, original.compute_trivial_cost()):
-            options.context.previous_proof = check_previous_proof(previous, original)
-
-    def build_attributes(result: SolveResult) -> dict[str, Any]:
-        objective = problem.sum_clusters(result.state.incumbent).cost
-        final_centers = order_centers(result.state.incumbent, reference)
-        spec = ChunkedKMeansSpec(problem.n_points, k, final_centers, n_features=samples.n_features)
-        # is_unique compares a proof's centers with those of the problem that it was checked on.
-        final, checked = OriginalChunkedProblem(problem, final_centers), result.previous_proof
-        checked = checked._replace(original=final) if checked else None
-        result = replace(result, original=final, previous_proof=checked)
-        certificate = result.build_certificate(spec, _NO_LABELS, objective, is_incumbent=True)
-        return {
-            "certificate_": certificate,
-            "cluster_centers_": final_centers,
-            "labels_": predict(X, final_centers),
-            "inertia_": objective,
-            "n_iter_": coreset.n_iter,
-            "n_features_in_": samples.n_features,
-            "_n_features_out": k,
-        }
-
-    return FitPlan(
-        partial(solve_chunked, original, options, rng, centers, plan, coreset),
-        build_attributes,
-    )
-
-
-def certify_clustering(
-    X: Any,
-    labels: Any,
-    centers: Any,
-    sample_weight: Any,
-    options: SolverOptions,
-    rng: np.random.Generator,
-    store_proof: bool,
-) -> Certificate:
-    samples = _open_samples(X, sample_weight)
-    plan = _plan_parts(samples, options, store_proof, may_move_centers=False)
-    if centers is None:
-        labels = downcast_integers(encode_labels(labels, samples.n_samples))
-        problem = ChunkedKMeansProblem(samples, int(labels.max()) + 1)
-        start, objective = problem.compute_means(labels)
-    else:
-        start = centers = check_centers(centers, "centers", samples.n_features)
-        check_sample_count(samples.n_samples, len(centers))
-        problem, labels = ChunkedKMeansProblem(samples, len(centers)), _NO_LABELS
-        problem.compute_cost(centers)  # refuses an overflow before the search
-        objective = problem.sum_clusters(centers).cost
-    search = InitialSearch({"init": None, "n_init": 1}, start, is_warm=True)
-    coreset = search_coreset(problem, search.find_labels, options.budget, int(rng.integers(2**31)))
-    original = OriginalChunkedProblem(problem, centers)
-    result = solve_chunked(original, options, rng, start, plan, coreset)
-    spec = ChunkedKMeansSpec(
-        problem.n_points, problem.n_clusters, centers, n_features=samples.n_features
-    )
-    return result.build_certificate(spec, labels, objective, is_incumbent=True)
+    def get_fitted_labels(self, centers: Array, labels: Array) -> Any:
+        return predict(self.X, centers)
 
 
 def _predict_block(centers: Array, block: Array) -> Array:
@@ -168,5 +136,8 @@ def transform(X: Any, centers: Array) -> Any:
 
 
 def compute_inertia(X: Any, sample_weight: Any, centers: Array) -> float:
-    problem = ChunkedKMeansProblem(_open_samples(X, sample_weight), len(centers))
-    return problem.sum_clusters(centers).cost
+    from ...problems.chunked.dask_samples import DaskSamples
+
+    return (
+        ChunkedKMeansProblem(DaskSamples(X, sample_weight), len(centers)).sum_clusters(centers).cost
+    )

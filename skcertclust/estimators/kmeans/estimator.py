@@ -1,5 +1,6 @@
 """CertifiedKMeans."""
 
+import math
 from functools import partial
 from typing import Any, Self
 
@@ -9,27 +10,27 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from ..._utils.typing import Array, Matrix
-from ...certificate.kmeans.spec import KMeansSpec
 from ...problems.distances import compute_assignment_cost
-from ...problems.kmeans.original import OriginalKMeansProblem
 from ...problems.lazy_arrays import is_dask_collection
 from ...problems.sample_validation import check_samples, check_weights
-from ...solvers.kmeans.methods import check_kmeans_method
-from ...solvers.kmeans.sample_assignment import assign_within_limits
-from ...solvers.kmeans.solve import solve
 from ...solvers.method import SolverOptions
 from ...solvers.result import SolveResult
 from ..base import BaseCertifiedEstimator, FitPlan
 from ..param_validation import KMEANS_CONSTRAINTS
 from ..warm_start import check_previous_proof, has_same_data
 from . import dask_arrays, prediction
-from .centers import compute_final_centers
+from .dask_arrays import DaskInput
+from .in_memory import InMemoryInput
 from .initialization import InitialSearch, get_fitted_names
-from .input import build_kmeans_problem, check_sample_count, warn_if_too_few_points
+from .input import check_sample_count, warn_if_too_few_points
+
+
+def open_input(X: Any, sample_weight: Any, estimator: Any = None) -> InMemoryInput | DaskInput:
+    return (DaskInput if is_dask_collection(X) else InMemoryInput)(X, sample_weight, estimator)
 
 
 def build_fitted_attributes(
-    original: OriginalKMeansProblem,
+    data: InMemoryInput | DaskInput,
     result: SolveResult,
     reference: Array | None = None,
     is_continued: bool = False,
@@ -38,23 +39,15 @@ def build_fitted_attributes(
 
     With ``is_continued``, those are the previous fit's, and stay unless the new ones cost less.
     """
-    centers, order = compute_final_centers(original, result.state, reference)
-    if original.size_limits is None:
-        labels, objective = original.assign_samples(centers)
-    else:
-        labels = np.argsort(order).astype(np.int32)[
-            result.state.incumbent[original.point_of_sample]
-        ]
-        objective = original.compute_center_cost(centers, labels)
+    centers, labels, objective = data.extract_centers(result.state, reference)
     if is_continued and reference is not None:
-        previous_labels, previous_objective = assign_within_limits(original, reference)
+        previous_labels, previous_objective, _ = data.evaluate_centers(reference)
         if previous_objective < objective:  # by rounding
             centers, labels, objective = reference.copy(), previous_labels, previous_objective
-    spec = KMeansSpec.from_original_problem(original, centers)
     return {
-        "certificate_": result.build_certificate(spec, labels, objective, is_incumbent=True),
+        "certificate_": data.build_certificate(result, centers, labels, objective, True),
         "cluster_centers_": centers,
-        "labels_": labels,
+        "labels_": data.get_fitted_labels(centers, labels),
         "inertia_": objective,
         "_n_features_out": len(centers),
     }
@@ -211,31 +204,28 @@ class CertifiedKMeans(
     def _plan_fit(
         self, X: Any, options: SolverOptions, rng: np.random.Generator, **fit_params: Any
     ) -> FitPlan:
-        if is_dask_collection(X):
-            return dask_arrays.plan_fit(self, X, fit_params["sample_weight"], options, rng)
-        previous_names = get_fitted_names(self)
-        raw_X, X = X, check_samples(X, self)
-        k = int(self.n_clusters)
-        check_sample_count(X.shape[0], k)
-        search = InitialSearch.from_estimator(self, X, previous_names)
-        original = build_kmeans_problem(
-            raw_X, X, fit_params["sample_weight"], k, self.size_min, self.size_max
-        )
-        check_kmeans_method(original.problem, options.method)
-        warn_if_too_few_points(original.problem.n_points, k, stacklevel=5)
-
+        previous_names, k = get_fitted_names(self), int(self.n_clusters)
+        data = open_input(X, fit_params["sample_weight"], self)
+        check_sample_count(data.shape[0], k)
+        search = InitialSearch.from_estimator(self, data.X, previous_names)
+        data.build_problem(k, self.size_min, self.size_max, options)
         previous, centers = self._get_previous_certificate(), search.centers
-        is_continued = bool(previous and search.is_warm and has_same_data(previous, original))
-        if previous and centers is not None and is_continued:
-            options.context.previous_proof = check_previous_proof(previous, original)
-            labels = original.to_point_labels(assign_within_limits(original, centers)[0])
-        else:
-            labels, self.n_iter_ = search.find_labels(original, rng)
+        is_continued = False
+        if (
+            previous
+            and search.is_warm
+            and centers is not None
+            and has_same_data(previous, data.original)
+        ):
+            options.context.previous_proof = check_previous_proof(previous, data.original)
+            _, objective, start = data.evaluate_centers(centers)
+            is_continued = math.isclose(objective, previous.objective)  # False if X was shifted
+        if not is_continued:
+            start, self.n_iter_, n_distinct_rows = data.find_start(search, options, rng)
+            warn_if_too_few_points(n_distinct_rows, k, stacklevel=5)
         return FitPlan(
-            partial(solve, original, options, rng, labels, n_iter=self.n_iter_),
-            partial(
-                build_fitted_attributes, original, reference=centers, is_continued=is_continued
-            ),
+            partial(data.solve, start, options, rng, self.n_iter_),
+            partial(build_fitted_attributes, data, reference=centers, is_continued=is_continued),
         )
 
     def _check_test_data(self, X: Any) -> tuple[Matrix, Array]:

@@ -15,15 +15,14 @@ from ..._utils.threads import manage_threads
 from ..._utils.typing import Array
 from ...problems.kmeans.original import OriginalKMeansProblem
 from ...problems.lazy_arrays import is_dask_collection
-from ...problems.sample_validation import check_samples
 from ...solvers.budget import Budget
-from ...solvers.kmeans.methods import check_kmeans_method
 from ...solvers.kmeans.path import cluster_resample, solve_path
 from ...solvers.kmeans.silhouette import estimate_silhouette
 from ...solvers.method import SolverOptions
 from ..param_validation import PATH_CONSTRAINTS, validate_parameters
 from .estimator import CertifiedKMeans, build_fitted_attributes
-from .input import build_kmeans_problem, check_sample_count, warn_if_too_few_points
+from .in_memory import InMemoryInput
+from .input import check_sample_count, warn_if_too_few_points
 
 # The stability compares the labels of this many samples.
 _EVALUATION_SIZE = 1000
@@ -169,13 +168,13 @@ def kmeans_path(
             "kmeans_path needs X in memory, got a Dask collection. Pass X.compute() or a sample of "
             "it, or fit CertifiedKMeans for each n_clusters."
         )
-    X_checked = check_samples(X)
-    check_sample_count(X_checked.shape[0], ks[-1])
+    data = InMemoryInput(X, sample_weight)
+    check_sample_count(data.shape[0], ks[-1])
     with manage_threads():
-        original = build_kmeans_problem(X, X_checked, sample_weight, ks[0], size_min, size_max)
+        data.build_problem(ks[0], size_min, size_max, options)
+        original = data.original
         if original.size_limits is not None:
-            original.size_limits.check_feasibility(X_checked.shape[0], ks[-1])
-        check_kmeans_method(original.problem, method)
+            original.size_limits.check_feasibility(data.shape[0], ks[-1])
         # A stream of their own, so that the number of resamples does not change the fits.
         sampling_rng = np.random.default_rng(rng.integers(2**31))
         evaluation_indices = _draw_evaluation_indices(original, sampling_rng)
@@ -186,11 +185,11 @@ def kmeans_path(
         columns = {name: np.full(len(ks), np.nan) for name in _NUMERIC_COLUMNS}
         estimators = np.full(len(ks), None)
         solved = solve_path(original, ks, options, rng)
-        for index, (original_at_k, result, n_iter) in enumerate(solved):
+        for index, (data.original, result, n_iter) in enumerate(solved):
             warn_if_too_few_points(original.problem.n_points, ks[index], stacklevel=2)
             model = estimators[index] = CertifiedKMeans(ks[index], **shared_params)
             validate_data(model, X, skip_check_array=True)
-            attributes = build_fitted_attributes(original_at_k, result)
+            attributes = build_fitted_attributes(data, result)
             model.__dict__.update(attributes, n_iter_=n_iter)
             certificate = attributes["certificate_"]
             labels = original.to_point_labels(model.labels_)

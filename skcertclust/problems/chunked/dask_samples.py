@@ -1,4 +1,4 @@
-"""Chunks and parts of a Dask array. Dask does all scheduling, shuffling, spilling and retries."""
+"""Chunks and shards of a Dask array. Dask does all scheduling, shuffling, spilling and retries."""
 
 import math
 from collections import deque
@@ -14,7 +14,7 @@ from ..._utils.threads import manage_threads
 from ..._utils.typing import Array
 from ..lazy_arrays import is_dask_collection, list_blocks, unwrap_xarray
 from ..sample_validation import convert_missing_values
-from .samples import BlockTask, ChunkedSamples, cast_block, compute_part_rows
+from .samples import BlockTask, ChunkedSamples, cast_block, compute_shard_rows
 
 
 def _resolve_chunk_sizes(array: Any) -> Any:
@@ -56,19 +56,19 @@ def check_dask_array(X: Any) -> Any:
 
 
 def _run_task[T](task: BlockTask[T], X: Array, weights: Array | None) -> T:
-    """A part's blocks have a leading axis of length 1."""
+    """A shard's blocks have a leading axis of length 1."""
     with manage_threads(), np.errstate(all="ignore"):
         return task(X.reshape(-1, X.shape[-1]), None if weights is None else weights.ravel())
 
 
 def _partition_rows(
-    block: Array, n_parts: int, groups_per_block: int, block_id: Any = None
+    block: Array, n_shards: int, groups_per_block: int, block_id: Any = None
 ) -> Array:
-    """Reshape (n_groups * n_parts, ...) to (n_parts, n_groups, ...)."""
+    """Reshape (n_groups * n_shards, ...) to (n_shards, n_groups, ...)."""
     first_group = block_id[1] * groups_per_block
-    groups = first_group + np.arange(len(block) // n_parts)
-    rows = compute_part_rows(groups, np.arange(n_parts)[:, None], n_parts)
-    return block[rows - first_group * n_parts]
+    groups = first_group + np.arange(len(block) // n_shards)
+    rows = compute_shard_rows(groups, np.arange(n_shards)[:, None], n_shards)
+    return block[rows - first_group * n_shards]
 
 
 class DaskSamples(ChunkedSamples):
@@ -104,20 +104,20 @@ class DaskSamples(ChunkedSamples):
     ) -> R:
         return dask.delayed(combine)(self._delay_tasks(tasks, lambda array: array)).compute()
 
-    def _run_on_parts[T](self, tasks: Sequence[BlockTask[T]]) -> Iterator[T]:
-        n_parts = len(tasks)
-        n_groups = self.n_samples // n_parts
-        groups_per_block = math.ceil(max(self._X.chunks[0]) / n_parts)
+    def _run_on_shards[T](self, tasks: Sequence[BlockTask[T]]) -> Iterator[T]:
+        n_shards = len(tasks)
+        n_groups = self.n_samples // n_shards
+        groups_per_block = math.ceil(max(self._X.chunks[0]) / n_shards)
 
         def shuffle_rows(array: Any) -> Any:
-            array = array[: n_groups * n_parts].rechunk({0: groups_per_block * n_parts})
-            group_counts = tuple(size // n_parts for size in array.chunks[0])
+            array = array[: n_groups * n_shards].rechunk({0: groups_per_block * n_shards})
+            group_counts = tuple(size // n_shards for size in array.chunks[0])
             partitioned_rows = array.map_blocks(
                 _partition_rows,
-                n_parts,
+                n_shards,
                 groups_per_block,
                 new_axis=0,
-                chunks=((n_parts,), group_counts, *array.chunks[1:]),
+                chunks=((n_shards,), group_counts, *array.chunks[1:]),
                 meta=np.empty((0,) * (array.ndim + 1)),
             )
             return partitioned_rows.rechunk({0: 1, 1: -1})

@@ -1,6 +1,7 @@
 """The k-means problem on chunked samples. Every cost is a sum over the chunks."""
 
 import math
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property, partial
 from typing import NamedTuple
 
@@ -16,6 +17,7 @@ from ..distances import (
     subtract_centers,
 )
 from ..error_bounds import unscale_bound
+from ..kmeans.original import OriginalKMeansProblem
 from ..kmeans.presolve import (
     NEGLIGIBLE_WEIGHT,
     check_cost_range,
@@ -119,6 +121,22 @@ def _find_extremes(chunk: Chunk) -> Array:
     return np.r_[-low, high, chunk.weights.max()].astype(np.float64)
 
 
+class Shard(NamedTuple):
+    """The problem on one shard's rows, or None if they have no weight."""
+
+    key: tuple[bytes, int, int]  # the parent's cache key, the number of shards, and the index
+    original: OriginalKMeansProblem | None
+
+
+def _call_on_shard[T](
+    function: Callable[[Shard], T], key: tuple[bytes, int, int], n_clusters: int, rows: Chunk
+) -> T:
+    has_weight = rows.weights.any()
+    return function(
+        Shard(key, OriginalKMeansProblem(rows.X, rows.weights, n_clusters) if has_weight else None)
+    )
+
+
 class ChunkedKMeansProblem(Problem):
     """A clustering is given by its centers (n_clusters, n_features), in the user's coordinates.
 
@@ -150,6 +168,13 @@ class ChunkedKMeansProblem(Problem):
         if (key := centers.tobytes()) not in self._sums_by_centers:
             self._sums_by_centers[key] = run_pass()
         return self._sums_by_centers[key]
+
+    def map_shards[T](self, functions: Sequence[Callable[[Shard], T]]) -> Iterator[T]:
+        """Call each function where its shard is held, and yield the results in order."""
+        keys = ((self.cache_key, len(functions), index) for index in range(len(functions)))
+        return self.samples.map_shards(
+            [partial(_call_on_shard, f, key, self.n_clusters) for f, key in zip(functions, keys)]
+        )
 
     def compute_means(self, labels: Array | None) -> tuple[Array, float]:
         """The means of ``labels`` (n_samples,), or of all rows, and the unscaled cost."""
@@ -198,7 +223,10 @@ class OriginalChunkedProblem(OriginalProblem):
 
     def __init__(self, problem: ChunkedKMeansProblem, centers: Array | None):
         self.problem, self.centers, self.exponent = problem, centers, problem.exponent
-        self.point_of_sample = np.broadcast_to(-1, problem.n_points if centers is None else 0)
+
+    @property
+    def point_of_sample(self) -> Array:  # type: ignore[override]
+        return np.broadcast_to(-1, self.problem.n_points if self.centers is None else 0)
 
     def compute_objective(self, labels: Array) -> float:
         problem = self.problem

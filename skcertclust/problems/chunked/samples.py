@@ -1,10 +1,10 @@
-"""Two ways to read samples without holding them whole: in chunks, and in parts.
+"""Two ways to read samples without holding them whole: in chunks, and in shards.
 
-A chunk is a range of rows, of any length. A part takes one row from each group of ``n_parts``
-consecutive rows, so it resembles the whole however the rows are sorted. Parts depend only on the
-row indices, and proofs refer to them. The last ``n_samples % n_parts`` rows are in no part.
+A chunk is a range of rows, of any length. A shard takes one row from each group of ``n_shards``
+consecutive rows, so it resembles the whole however the rows are sorted. Shards depend only on the
+row indices, and proofs refer to them. The last ``n_samples % n_shards`` rows are in no shard.
 
-The first pass records a checksum of each chunk. Every later chunk and part is compared with those
+The first pass records a checksum of each chunk. Every later chunk and shard is compared with those
 in the task that uses it, so all results are about the same rows.
 """
 
@@ -24,7 +24,7 @@ from ..lazy_arrays import DataChangedError
 from ..sample_validation import check_weights, convert_missing_values
 from ..unique_rows import hash_indexed_rows
 
-# 2**64 divided by the golden ratio. It is part of the file format.
+# 2**64 divided by the golden ratio. It is shard of the file format.
 _HASH_MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
 
 # Takes the results of `cast_block` for the samples, and for their weights or None.
@@ -36,9 +36,9 @@ def hash_indices(indices: Array) -> Array:
     return (indices.astype(np.uint64) * _HASH_MULTIPLIER >> np.uint64(32)).astype(np.int64)
 
 
-def compute_part_rows(groups: Array, parts: Array | int, n_parts: int) -> Array:
-    """The row that each group gives to each part. Groups rotate, in case the data is periodic."""
-    return groups * n_parts + (parts + hash_indices(groups)) % n_parts
+def compute_shard_rows(groups: Array, shards: Array | int, n_shards: int) -> Array:
+    """The row that each group gives to each shard. Groups rotate, in case the data is periodic."""
+    return groups * n_shards + (shards + hash_indices(groups)) % n_shards
 
 
 class Chunk(NamedTuple):
@@ -103,21 +103,21 @@ def _combine_results[T, R](
     return combine([value for value, _ in results]), [checksum for _, checksum in results]
 
 
-def _sum_part_checksums(n_parts: int, n_groups: int, chunk: Chunk) -> Array:
-    """The chunk's term of each part's checksum, of shape (n_parts,)."""
+def _sum_shard_checksums(n_shards: int, n_groups: int, chunk: Chunk) -> Array:
+    """The chunk's term of each shard's checksum, of shape (n_shards,)."""
     rows = np.arange(chunk.start, chunk.start + len(chunk.X))
-    keys, groups = hash_indexed_rows(chunk.X, chunk.weights, rows), rows // n_parts
-    sums = np.zeros(n_parts, dtype=np.uint64)
-    np.add.at(sums, (rows - hash_indices(groups)) % n_parts, keys * (groups < n_groups))
+    keys, groups = hash_indexed_rows(chunk.X, chunk.weights, rows), rows // n_shards
+    sums = np.zeros(n_shards, dtype=np.uint64)
+    np.add.at(sums, (rows - hash_indices(groups)) % n_shards, keys * (groups < n_groups))
     return sums
 
 
-def _process_part[T](
-    function: Callable[[Chunk], T], part: int, n_parts: int, expected: int,
+def _process_shard[T](
+    function: Callable[[Chunk], T], shard: int, n_shards: int, expected: int,
     X: Array, weights: Array | None,
 ) -> T:  # fmt: skip
     chunk = load_chunk(X, weights)
-    _compute_checksum(chunk, compute_part_rows(np.arange(len(X)), part, n_parts), expected)
+    _compute_checksum(chunk, compute_shard_rows(np.arange(len(X)), shard, n_shards), expected)
     return function(chunk)
 
 
@@ -135,8 +135,8 @@ class ChunkedSamples(ABC):
         """Run one task on each chunk, and combine their results."""
 
     @abstractmethod
-    def _run_on_parts[T](self, tasks: Sequence[BlockTask[T]]) -> Iterator[T]:
-        """Run one task on each part, and yield their results in order."""
+    def _run_on_shards[T](self, tasks: Sequence[BlockTask[T]]) -> Iterator[T]:
+        """Run one task on each shard, and yield their results in order."""
 
     def reduce_chunks[T, R](
         self,
@@ -158,15 +158,15 @@ class ChunkedSamples(ABC):
         result, self._checksums = self._run_on_chunks(tasks, partial(_combine_results, combine))
         return result
 
-    def map_parts[T](self, functions: Sequence[Callable[[Chunk], T]]) -> Iterator[T]:
-        """Split the rows into one part for each function, and yield the results in order."""
-        n_parts = len(functions)
-        sum_checksums = partial(_sum_part_checksums, n_parts, self.n_samples // n_parts)
+    def map_shards[T](self, functions: Sequence[Callable[[Chunk], T]]) -> Iterator[T]:
+        """Split the rows into one shard for each function, and yield the results in order."""
+        n_shards = len(functions)
+        sum_checksums = partial(_sum_shard_checksums, n_shards, self.n_samples // n_shards)
         checksums: Any = self.reduce_chunks(sum_checksums, partial(np.sum, axis=0))
-        yield from self._run_on_parts(
+        yield from self._run_on_shards(
             [
-                partial(_process_part, function, part, n_parts, int(checksums[part]))
-                for part, function in enumerate(functions)
+                partial(_process_shard, function, shard, n_shards, int(checksums[shard]))
+                for shard, function in enumerate(functions)
             ]
         )
 
@@ -192,7 +192,7 @@ class InMemorySamples(ChunkedSamples):
     ) -> R:
         return combine([self._run_on_rows(*pair) for pair in zip(tasks, self._chunks)])
 
-    def _run_on_parts[T](self, tasks: Sequence[BlockTask[T]]) -> Iterator[T]:
+    def _run_on_shards[T](self, tasks: Sequence[BlockTask[T]]) -> Iterator[T]:
         groups = np.arange(self.n_samples // len(tasks))
-        for part, task in enumerate(tasks):
-            yield self._run_on_rows(task, compute_part_rows(groups, part, len(tasks)))
+        for shard, task in enumerate(tasks):
+            yield self._run_on_rows(task, compute_shard_rows(groups, shard, len(tasks)))

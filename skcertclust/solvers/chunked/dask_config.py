@@ -1,4 +1,4 @@
-"""Sizes the parts, and their shares of a time limit, from Dask's configuration."""
+"""Sizes the shards, and their shares of a time limit, from Dask's configuration."""
 
 import math
 
@@ -8,8 +8,8 @@ _OVERHEAD_FEATURES = 6
 _POOL_SCHEDULERS = (None, "threads", "threading", "processes", "multiprocessing")
 
 
-def count_parts(n_samples: int, n_features: int) -> int:
-    """Enough parts for each to take about a quarter of Dask's default chunk size."""
+def count_shards(n_samples: int, n_features: int) -> int:
+    """Enough shards for each to take about a quarter of Dask's default chunk size."""
     import dask.utils
 
     n_bytes = 4 * 8 * n_samples * (n_features + _OVERHEAD_FEATURES)

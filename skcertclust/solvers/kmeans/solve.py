@@ -122,7 +122,7 @@ def solve(
     labels: Array,
     hints: Sequence[Proof] = (),
     warm_start: DualWarmStart | None = None,
-    n_iter: int = _TYPICAL_ITERATIONS,
+    n_iter: int | None = None,
 ) -> SolveResult:
     """Solve from ``labels`` (n_points,).
 
@@ -139,7 +139,7 @@ def solve(
         try_closed_form(state)
         if not state.is_closed:
             try_spectral_bound(state)
-    search_work = estimate_search_work(problem, n_iter)
+    search_work = estimate_search_work(problem, n_iter or _TYPICAL_ITERATIONS)
     options.budget.search_work = search_work
     steps = run_stages(state, options, search_work, hints, warm_start)
     return run_solver(state, steps, original, options)
