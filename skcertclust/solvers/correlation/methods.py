@@ -171,13 +171,14 @@ def _limit_size(max_points: int, max_sparse_points: int | None = None) -> dict[s
     return {"is_applicable": is_applicable, "requirement": requirement, "max_points": max_points}
 
 
-METHODS: tuple[CorrelationMethod, ...] = (
-    # It takes one pass, so `solve` tries it before the portfolio, after each primal search.
-    CorrelationMethod(
-        "closed-form",
-        lambda *_: iter(()),
-        **_limit_size(closed_form.MAX_POINTS, _MAX_SPARSE_POINTS),
-    ),
+# It takes one pass, so it is a stage of `solve`, and not part of the portfolio.
+CLOSED_FORM = CorrelationMethod(
+    "closed-form",
+    lambda state, options: iter([try_closed_form(state, options.method == "closed-form")]),
+    **_limit_size(closed_form.MAX_POINTS, _MAX_SPARSE_POINTS),
+)
+
+PORTFOLIO: tuple[CorrelationMethod, ...] = (
     CorrelationMethod("cycles", _run_cycles, _estimate_cycles_warmup),
     CorrelationMethod(
         "sdp", _run_sdp, _estimate_sdp_warmup, **_limit_size(feasible_sdp_dual.MAX_POINTS)
@@ -197,6 +198,7 @@ METHODS: tuple[CorrelationMethod, ...] = (
     ),
 )
 
+METHODS = (CLOSED_FORM, *PORTFOLIO)
 METHOD_NAMES = ("auto", *(method.name for method in METHODS))
 
 

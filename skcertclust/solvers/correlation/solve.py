@@ -1,11 +1,11 @@
 """The correlation clustering pipeline.
 
 After an initial search, the problem is split by scale and into connected components. Each component
-gets a short primal search and edge contraction, and then the portfolio of bounding methods.
-One that is too large for the SDP is first bounded by decomposition.
+then passes through ``STAGES``.
 """
 
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -19,17 +19,20 @@ from ..portfolio import PortfolioEntry, run_portfolio, select_methods
 from ..progress import (
     Progress,
     ProgressIterator,
+    WorkGenerator,
     count_work,
     run_to_completion,
     run_with_work_limit,
 )
+from ..stages import Stage, drop_stage, run_stages
 from ..state import SolverState
 from .connected_components import ComponentDecomposition
 from .decomposition_bound import run_decomposition_bound
 from .edge_contraction import find_contractions, solve_contracted
 from .heuristics.iterated_search import find_initial_labels, run_iterated_search
 from .methods import (
-    METHODS,
+    CLOSED_FORM,
+    PORTFOLIO,
     check_correlation_method,
     has_dense_pairs,
     prefers_low_rank_sdp,
@@ -49,60 +52,60 @@ _FIRST_SEARCH_MIN_WORK, _FIRST_SEARCH_COPIES, _FIRST_SEARCH_MAX_WORK = 0.01, 50.
 _MAX_CONTRACTED_POINTS = 3000
 
 
-def _run_methods(
-    state: SolverState[CorrelationProblem], options: SolverOptions, is_subproblem: bool
-) -> ProgressIterator:
-    if options.method == "auto" and not is_subproblem and prefers_low_rank_sdp(state):
-        yield from run_decomposition_bound(
-            state, partial(_solve_component, is_subproblem=True), options
-        )
-    search = run_iterated_search(state, max_failures=100 + state.problem.n_points)
-    entries = [
-        PortfolioEntry(search, fixed_share=_PRIMAL_SHARE),
-        *select_methods(METHODS, state, options),
-    ]
-    yield from run_portfolio(state, entries)
+type _State = SolverState[CorrelationProblem]
+type _Stages = tuple[Stage, ...]
 
 
-def _solve_contracted_components(
-    state: SolverState[CorrelationProblem], options: SolverOptions, is_subproblem: bool
-) -> ProgressIterator:
-    """Contraction can disconnect a component."""
-    components = ComponentDecomposition(state, enumerates=options.method == "auto")
-    yield Progress(components.setup_work)
-    yield from components.solve_components(
-        partial(_run_methods, is_subproblem=is_subproblem), options
-    )
-
-
-def _should_contract(state: SolverState[CorrelationProblem]) -> bool:
-    problem = state.problem
-    return problem.n_points <= edge_contraction.MAX_POINTS and (
-        problem.n_points <= _MAX_CONTRACTED_POINTS
-        or (prefers_low_rank_sdp(state) and not has_dense_pairs(problem))
-    )
-
-
-def _solve_component(
-    state: SolverState[CorrelationProblem], options: SolverOptions, is_subproblem: bool = False
-) -> ProgressIterator:
-    """``is_subproblem`` is whether the problem comes from the decomposition bound."""
-    method, problem = options.method, state.problem
+def _run_first_search(state: _State, *_: Any) -> WorkGenerator[None]:
+    work_limit = _FIRST_SEARCH_MIN_WORK + _FIRST_SEARCH_COPIES * state.problem.estimate_copy_work()
     search = run_iterated_search(state, _FIRST_SEARCH_FAILURES)
-    work_limit = _FIRST_SEARCH_MIN_WORK + _FIRST_SEARCH_COPIES * problem.estimate_copy_work()
     yield from run_with_work_limit(search, min(work_limit, _FIRST_SEARCH_MAX_WORK))
-    if method in ("auto", "closed-form"):
-        yield try_closed_form(state, method == "closed-form")
-    if method in ("auto", "prices") and _should_contract(state):
-        pairs, coefficients = yield from find_contractions(state)
-        if len(pairs):
-            solve_components = partial(
-                _solve_contracted_components, options=options, is_subproblem=is_subproblem
-            )
-            yield from solve_contracted(state, pairs, coefficients, solve_components)
-            return
-    if method != "closed-form":
-        yield from _run_methods(state, options, is_subproblem)
+
+
+def _run_closed_form(state: _State, options: SolverOptions, _: _Stages) -> WorkGenerator[None]:
+    yield from CLOSED_FORM.solve(state, options)
+
+
+def _contract_edges(state: _State, options: SolverOptions, later: _Stages) -> WorkGenerator[bool]:
+    def solve_components(contracted: _State) -> ProgressIterator:
+        """Contraction can disconnect a component."""
+        components = ComponentDecomposition(contracted, enumerates=_should_enumerate(options))
+        yield Progress(components.setup_work)
+        yield from components.solve_components(partial(run_stages, later), options)
+
+    n_points = state.problem.n_points
+    if n_points > _MAX_CONTRACTED_POINTS and (
+        n_points > edge_contraction.MAX_POINTS
+        or has_dense_pairs(state.problem)
+        or not prefers_low_rank_sdp(state)
+    ):
+        return False
+    pairs, coefficients = yield from find_contractions(state)
+    if len(pairs):
+        yield from solve_contracted(state, pairs, coefficients, solve_components)
+    return len(pairs) > 0
+
+
+def _run_decomposition(state: _State, options: SolverOptions, _: _Stages) -> WorkGenerator[None]:
+    if prefers_low_rank_sdp(state):
+        solve = partial(run_stages, drop_stage(STAGES, _run_decomposition))
+        yield from run_decomposition_bound(state, solve, options)
+
+
+def _run_portfolio(state: _State, options: SolverOptions, _: _Stages) -> WorkGenerator[None]:
+    search = run_iterated_search(state, max_failures=100 + state.problem.n_points)
+    entry = PortfolioEntry(search, fixed_share=_PRIMAL_SHARE)
+    yield from run_portfolio(state, [entry, *select_methods(PORTFOLIO, state, options)])
+
+
+# For each component.
+STAGES: _Stages = (
+    Stage(_run_first_search),
+    Stage(_run_closed_form, ("auto", "closed-form")),
+    Stage(_contract_edges, ("auto", "prices")),
+    Stage(_run_decomposition, ("auto",)),
+    Stage(_run_portfolio, ("auto", *(method.name for method in PORTFOLIO))),
+)
 
 
 def _should_enumerate(options: SolverOptions) -> bool:
@@ -116,7 +119,7 @@ def _start_search(
     if state.is_closed:
         return iter(())
     components = ComponentDecomposition(state, enumerates=_should_enumerate(options))
-    return components.solve_components(_solve_component, options)
+    return components.solve_components(partial(run_stages, STAGES), options)
 
 
 def run_initial_search(
