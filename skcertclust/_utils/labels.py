@@ -47,3 +47,9 @@ def downcast_integers(index: Array) -> Array:
 def renumber_labels(labels: Array) -> Array:
     """Labels in ``range(len(labels))``, numbered without gaps."""
     return (np.cumsum(np.bincount(labels) > 0) - 1)[labels]
+
+
+def sample_indices(rng: np.random.Generator, sampling_weights: Array, n_draws: int) -> Array:
+    """``rng.choice`` with replacement, for weights that need not sum to 1 and may all be 0."""
+    cumulative = np.cumsum(sampling_weights)
+    return np.searchsorted(cumulative[:-1], rng.random(n_draws) * cumulative[-1], side="right")

@@ -14,6 +14,7 @@ import numpy as np
 from .._utils.threads import manage_threads
 from .._utils.typing import Array
 from ..problems.base import OriginalProblem
+from ..problems.kmeans.size_constraint import SizeLimits
 from ..problems.lazy_arrays import DataChangedError
 from . import schema, serialization, text_repr
 from .checker import Checker
@@ -194,7 +195,8 @@ class Certificate(FrozenRecord):
     @property
     def size_limits(self) -> tuple[int, int] | None:
         """``(size_min, size_max)`` in samples, if the bound holds only within those limits."""
-        return self.statement.get_size_limits()
+        constraints = self.statement.read_constraints()
+        return next((each for each in constraints if isinstance(each, SizeLimits)), None)
 
     @property
     def method(self) -> str:
@@ -277,7 +279,7 @@ class Certificate(FrozenRecord):
         certificate = check_type(content, Certificate, "content")
         validate_fields(certificate)
         check_type(certificate.method, str, "method")  # repr reads it
-        certificate.statement.get_size_limits()  # and validates these
+        certificate.statement.read_constraints()  # and validates these
         return certificate
 
     def __reduce__(self) -> tuple[Any, ...]:

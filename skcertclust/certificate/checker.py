@@ -21,9 +21,9 @@ MAX_DEPTH = 100
 # The check of a smaller problem mostly holds the GIL.
 _MIN_THREADED_POINTS = 100
 
-# The last result for each proof, with its problem's cache key. Only `Checker` writes it, and
-# verification does not read it.
-_results: WeakKeyDictionary[Proof, tuple[bytes, CheckResult]] = WeakKeyDictionary()
+# The last result for each proof, with its problem's cache key and constraints. Only `Checker`
+# writes it, and verification does not read it.
+_results: WeakKeyDictionary[Proof, tuple[object, CheckResult]] = WeakKeyDictionary()
 
 
 class Checker:
@@ -49,14 +49,14 @@ class Checker:
 
     def check_proof(self, proof: Proof, problem: Problem) -> CheckResult:
         proof = check_type(proof, Proof, "proof")
-        if not proof.uses_size_limits and (relaxed := problem.drop_size_limits()) is not problem:
+        if (relaxed := problem.relax_constraints(proof.constraint_kinds)) is not problem:
             relaxed_result = self.check_proof(proof, relaxed)
             optimum = relaxed_result.unique_optimum
             if optimum is None or problem.is_feasible(optimum):
                 return relaxed_result
             return replace(relaxed_result, unique_optimum=None)
         cached = None if self.verifying else _results.get(proof)
-        if cached and cached[0] == problem.cache_key:
+        if cached and cached[0] == (problem.cache_key, problem.constraints):
             self.add_work(cached[1].work)
             return cached[1]
         check_condition(self._depth < MAX_DEPTH, f"proofs nest more than {MAX_DEPTH} deep")
@@ -107,5 +107,5 @@ class Checker:
         bound = problem.round_up(float(bound)) if 0.0 < bound < math.inf else 0.0
         result = replace(result, bound=bound)
         if not self.verifying:
-            _results[proof] = problem.cache_key, result
+            _results[proof] = (problem.cache_key, problem.constraints), result
         return result

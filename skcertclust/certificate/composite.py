@@ -6,7 +6,7 @@ import numpy as np
 
 from .._utils.labels import split_indices_by_label
 from .._utils.typing import Array
-from ..problems.base import PartitionProblem
+from ..problems.base import Constraint, PartitionProblem
 from ..problems.error_bounds import compute_roundoff_bound
 from .checker import Checker
 from .field_validation import check_condition, check_index_array, check_integer, check_type
@@ -16,8 +16,8 @@ from .proof import CheckResult, Proof, SubsetBounds, TrivialBoundProof
 class BranchProof(Proof):
     """A Ryan-Foster disjunction on ``first < second``: the minimum of two subproofs' bounds."""
 
-    # A merged point has the weight of its samples, so both branches inherit the limits.
-    uses_size_limits = True
+    # Both branches inherit every kind, through `Constraint.merge_points` where two points merge.
+    constraint_kinds = (Constraint,)
 
     first: int
     second: int
@@ -67,14 +67,16 @@ class DecompositionProof(Proof):
             self.subproblem_labels, (problem.n_points,), len(proofs), "subproblem_labels", start=-1
         )
         checker.add_work(problem.estimate_copy_work())
-        parts = split_indices_by_label(labels, len(proofs))
-        check_condition(all(map(len, parts)), "a subproblem is empty: expected at least 1 point")
-        mean_size = np.count_nonzero(labels >= 0) / max(len(parts), 1)
+        subproblems = split_indices_by_label(labels, len(proofs))
+        check_condition(
+            all(map(len, subproblems)), "a subproblem is empty: expected at least 1 point"
+        )
+        mean_size = np.count_nonzero(labels >= 0) / max(len(subproblems), 1)
         results = checker.check_subproofs(
-            proofs, lambda i: problem.select_points(parts[i]), mean_size
+            proofs, lambda i: problem.select_points(subproblems[i]), mean_size
         )
         bounds, subsets = [], []
-        for points, result in zip(parts, results):
+        for points, result in zip(subproblems, results):
             bounds.append(result.bound)
             if (nested := result.subset_bounds) is None:
                 subsets.append((points, np.array([len(points)]), np.array([result.bound])))

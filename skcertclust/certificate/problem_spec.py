@@ -7,7 +7,6 @@ import numpy as np
 
 from ..problems.base import OriginalProblem
 from ..problems.column_names import get_column_names, match_columns
-from ..problems.kmeans.size_limits import SizeLimits
 from ..problems.lazy_arrays import load_into_memory
 from .field_validation import check_condition, check_integer, check_type
 from .proof import FrozenRecord
@@ -59,9 +58,9 @@ class ProblemSpec(FrozenRecord):
         """A phrase that restricts the word "clustering", or an empty one."""
         return ""
 
-    def get_size_limits(self) -> SizeLimits | None:
-        """The limits on the number of samples in a cluster, if there are any."""
-        return None
+    def read_constraints(self) -> tuple[Any, ...]:
+        """The validated constraints on the samples, as `build_problem` passes them on."""
+        return ()
 
     def is_partition_cost(self, gap: float) -> bool:
         """Whether an objective with this gap can be the cost of an optimal partition."""

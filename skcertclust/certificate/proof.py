@@ -4,16 +4,13 @@ import sys
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, NamedTuple, dataclass_transform
+from typing import Any, ClassVar, NamedTuple, dataclass_transform
 
 import numpy as np
 
 from .._utils.typing import Array
-from ..problems.base import Problem
+from ..problems.base import Constraint, Problem
 from .field_validation import check_type
-
-if TYPE_CHECKING:
-    from .checker import Checker
 
 
 @dataclass_transform(frozen_default=True, eq_default=False, field_specifiers=(field,))
@@ -35,10 +32,6 @@ class FrozenRecord:
             elif isinstance(value, np.generic):
                 value = value.item()
             object.__setattr__(self, name, value)
-
-    def count_bytes(self) -> int:
-        """The size of the record's own arrays."""
-        return sum(value.nbytes for value in vars(self).values() if isinstance(value, np.ndarray))
 
     def __sizeof__(self) -> int:
         """Includes nested records, so that a Dask worker knows when to spill a proof."""
@@ -71,17 +64,17 @@ class CheckResult:
 class Proof(FrozenRecord):
     """A dual solution, or a composition of proofs. Any field values give a valid bound."""
 
-    # Whether the proof's argument holds under limits on cluster sizes. Any other proof is checked
-    # on the problem without them, whose bounds are always valid.
-    uses_size_limits = False
+    # The kinds of constraint that the proof uses, or passes to its subproofs. The checker relaxes
+    # all others, which can only lower the optimum.
+    constraint_kinds: ClassVar[tuple[type[Constraint], ...]] = ()
 
     @property
     def method(self) -> str:
         """The name of the bounding method. Leaf proofs set it as a class attribute."""
         raise NotImplementedError
 
-    def compute_lower_bound(self, problem: Any, checker: Checker) -> float | CheckResult:
-        """Return a lower bound on the optimum. Call it through `Checker.check_proof`."""
+    def compute_lower_bound(self, problem: Any, checker: Any) -> float | CheckResult:
+        """Return a lower bound on the optimum. Only `Checker.check_proof` calls it."""
         raise NotImplementedError
 
 
@@ -112,7 +105,7 @@ class TrivialBoundProof(Proof):
 
     method = "inspection"
 
-    def compute_lower_bound(self, problem: Problem, checker: Checker) -> float:
+    def compute_lower_bound(self, problem: Problem, checker: Any) -> float:
         return 0.0
 
 
@@ -125,5 +118,5 @@ class OmittedProof(Proof):
     def method(self) -> str:
         return self.method_name
 
-    def compute_lower_bound(self, problem: Problem, checker: Checker) -> float:
+    def compute_lower_bound(self, problem: Problem, checker: Any) -> float:
         return 0.0

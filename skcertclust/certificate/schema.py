@@ -28,11 +28,10 @@ from .kmeans import (
     lagrangian,
     low_rank_dual,
     outlier_reduction,
-    size_branch,
-    size_limited_sdp,
+    size_proofs,
     weight_splitting,
 )
-from .kmeans.spec import MAX_UNIQUE_GAP, KMeansSpec, SizeLimitedKMeansSpec, StoredPresolve
+from .kmeans.spec import MAX_UNIQUE_GAP, KMeansSpec, SizeConstrainedKMeansSpec, StoredPresolve
 from .proof import FrozenRecord, TrivialBoundProof
 
 VERSION = 3
@@ -62,7 +61,7 @@ _SDP_KEYS = "pair_weights:pair_duals cuts cut_weights:cut_duals cap:clip_thresho
 
 RECORD_TYPES = {
     "kmeans": define_record(KMeansSpec, _KMEANS_KEYS),
-    "kmeans-limited": define_record(SizeLimitedKMeansSpec, f"{_KMEANS_KEYS} size_min size_max"),
+    "kmeans-limited": define_record(SizeConstrainedKMeansSpec, f"{_KMEANS_KEYS} size_min size_max"),
     "kmeans-presolve": define_record(
         StoredPresolve, "points:point_of_sample shift point_exponent weight_exponent checksum"
     ),
@@ -86,12 +85,14 @@ RECORD_TYPES = {
     "kmeans-exhaustion": define_record(kmeans_enumeration.KMeansEnumerationProof),
     "kmeans-prices": define_record(lagrangian.KMeansLagrangianProof, _LAGRANGIAN_KEYS),
     "kmeans-sdp": define_record(sdp_dual.KMeansSDPProof, _SDP_KEYS),
-    "kmeans-limited-prices": define_record(lagrangian.SizeLimitedLagrangianProof, _LAGRANGIAN_KEYS),
+    "kmeans-limited-prices": define_record(
+        size_proofs.SizeConstrainedLagrangianProof, _LAGRANGIAN_KEYS
+    ),
     "kmeans-limited-sdp": define_record(
-        size_limited_sdp.SizeLimitedSDPProof,
+        size_proofs.SizeConstrainedSDPProof,
         f"{_SDP_KEYS} diagonal trace_dual ratio_cuts ratio_duals",
     ),
-    "kmeans-size-branch": define_record(size_branch.SizeBranchProof, "point size smaller larger"),
+    "kmeans-size-branch": define_record(size_proofs.SizeBranchProof, "point size smaller larger"),
     "kmeans-batches": define_record(weight_splitting.WeightSplittingProof, _DECOMPOSITION_KEYS),
     "kmeans-outliers": define_record(outlier_reduction.OutlierProof, "outliers rest:subproof"),
     "kmeans-lattice": define_record(

@@ -94,18 +94,14 @@ class SDPDualProof(Proof):
         return multiplier, error + compute_roundoff_bound(4) * compute_norm_upper_bound(multiplier)
 
 
-def _clip_gram(distances: Array, weights: Array, clip_threshold: float) -> Array:
+def compute_clipped_gram(distances: Array, weights: Array, clip_threshold: float) -> Array:
+    """Return C (n_points, n_points) with -<C, Z> at most the objective of every partition Z."""
     roots, inverse = np.sqrt(weights), 1.0 / weights
     gram = inverse[:, None] + inverse
     gram *= clip_threshold
     np.minimum(distances, gram, out=gram)
     gram *= np.outer(-0.5 * roots, roots)
     return gram
-
-
-def compute_clipped_gram(problem: KMeansProblem, clip_threshold: float) -> Array:
-    """Return C (n_points, n_points) with -<C, Z> at most the objective of every partition Z."""
-    return _clip_gram(problem.compute_distance_lower_bounds(), problem.weights, clip_threshold)
 
 
 def _bound_sparse_variation(problem: KMeansProblem, distances: Array, threshold: float) -> float:
@@ -117,8 +113,8 @@ def _bound_sparse_variation(problem: KMeansProblem, distances: Array, threshold:
     norms = (problem.points**2).sum(axis=1)
     variation = compute_roundoff_bound(4 * problem.n_features + 16) * (norms[:, None] + norms)
     np.fill_diagonal(variation, 0.0)
-    width = _clip_gram(distances + variation, problem.weights, threshold)
-    width -= _clip_gram(distances - variation, problem.weights, threshold)
+    width = compute_clipped_gram(distances + variation, problem.weights, threshold)
+    width -= compute_clipped_gram(distances - variation, problem.weights, threshold)
     return compute_norm_upper_bound(width)
 
 
@@ -138,7 +134,7 @@ class KMeansSDPProof(SDPDualProof):
         distances = problem.compute_distance_lower_bounds()
         if problem.is_sparse and not checker.verifying:
             error += _bound_sparse_variation(problem, distances, threshold)
-        gram = _clip_gram(distances, problem.weights, threshold)
+        gram = compute_clipped_gram(distances, problem.weights, threshold)
         matrix += gram
         error += compute_roundoff_bound(16) * compute_norm_upper_bound(gram)
         unit_vector = np.sqrt(problem.weights / problem.weights.sum())

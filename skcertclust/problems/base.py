@@ -5,6 +5,7 @@ import math
 import uuid
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from copy import copy
 from typing import Any, Self
 
 import numpy as np
@@ -16,11 +17,33 @@ from .._utils.typing import Array
 type BoundPostsolve = Callable[[float], float]
 
 
+class Constraint(ABC):
+    """An immutable restriction on the partitions of a problem's points. Its class is its kind.
+
+    The checker's cache compares constraints, so equal ones must admit the same partitions.
+    """
+
+    @abstractmethod
+    def is_feasible(self, problem: Any, labels: Array) -> bool:
+        """Whether ``labels`` (n_points,) satisfy it."""
+
+    @abstractmethod
+    def admits_clusters(self, problem: Any, members: Array) -> Array:
+        """False only where no feasible partition has that row of ``members`` (n_sets, n_points)."""
+
+    @abstractmethod
+    def merge_points(self, child: Any, i: int, j: int) -> tuple[Self, bool]:
+        """The constraint on ``child``, where j has merged into i, and whether it is infeasible."""
+
+
 class Problem(ABC):
     """A minimization, scaled to near 1, whose optimum a proof can bound."""
 
     # Identifies the root problem and the operations applied to it, so no proof is checked twice.
+    # It excludes the constraints.
     cache_key: bytes
+
+    constraints: tuple[Constraint, ...] = ()
 
     def _set_cache_key(self, cache_key: bytes | None) -> None:
         self.cache_key = cache_key or uuid.uuid4().bytes
@@ -40,12 +63,17 @@ class Problem(ABC):
         """The work of one `compute_cost`, or of building one derived problem."""
 
     def is_feasible(self, labels: Array) -> bool:
-        """Whether ``labels`` (n_points,) satisfy the limits on cluster sizes, if there are any."""
-        return True
+        return all(constraint.is_feasible(self, labels) for constraint in self.constraints)
 
-    def drop_size_limits(self) -> Problem:
-        """The relaxation without limits on cluster sizes. Its bounds hold for this problem too."""
-        return self
+    def replace_constraints(self, constraints: tuple[Constraint, ...]) -> Self:
+        problem = copy(self)
+        problem.constraints = constraints
+        return problem
+
+    def relax_constraints(self, kept_kinds: tuple[type[Constraint], ...] = ()) -> Self:
+        """The relaxation with only ``kept_kinds``, or this problem if it has no other kind."""
+        kept = tuple(each for each in self.constraints if isinstance(each, kept_kinds))
+        return self if len(kept) == len(self.constraints) else self.replace_constraints(kept)
 
     def round_up(self, bound: float) -> float:
         """Round ``bound`` up to a value that the cost of a partition can take."""
@@ -62,12 +90,12 @@ class PartitionProblem(Problem):
     n_points: int
 
     # Whether the optima of `select_points` on disjoint subsets sum to at most this problem's
-    # optimum. Decomposition proofs require it. Limits on cluster sizes would violate it.
+    # optimum. Decomposition proofs require it.
     is_decomposable = False
 
     @abstractmethod
     def select_points(self, points: Array) -> Self:
-        """The subproblem on the indices ``points``."""
+        """The subproblem on the indices ``points``, without constraints."""
 
     @abstractmethod
     def merge_points(self, i: int, j: int) -> tuple[Self, BoundPostsolve]:

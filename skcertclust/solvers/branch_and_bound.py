@@ -113,6 +113,11 @@ def _compute_cutoff(postsolve: BoundPostsolve, target_bound: float) -> float:
     return cutoff + 2.0 * max(target_bound - postsolve(cutoff), 0.0) + 1e-15 * target_bound
 
 
+def count_proof_bytes(proof: Proof) -> int:
+    """The size of the proof's own arrays, without those of its subproofs."""
+    return sum(value.nbytes for value in vars(proof).values() if isinstance(value, np.ndarray))
+
+
 def _solve_child(root: SolverState, parent: _Node, branch: Branch) -> ProgressIterator:
     assert parent.solver is not None
     problem, postsolve, index_map, i, j = branch
@@ -172,9 +177,8 @@ def run_branch_and_bound(
         node.branching, problem = branching, node.solver.state.problem
         for branch in branching.create_branches(problem):
             yield from _solve_child(state, node, branch)
-        proof_bytes += (
-            sum(child.proof.count_bytes() for child in node.children) - node.proof.count_bytes()
-        )
+        proof_bytes += sum(count_proof_bytes(child.proof) for child in node.children)
+        proof_bytes -= count_proof_bytes(node.proof)
         for child in node.children:
             if child.solver is not None:
                 bound = child.postsolve(child.solver.state.dual_bound)

@@ -13,9 +13,9 @@ from skcertclust.certificate.checker import Checker
 from skcertclust.certificate.kmeans.enumeration import (
     MAX_POINTS,
     KMeansEnumerationProof,
-    find_optimum,
 )
 from skcertclust.problems.kmeans.problem import KMeansProblem
+from skcertclust.solvers.kmeans.enumeration_labels import find_optimal_labels
 
 ROWS = np.c_[[0.0, 1, 4, 6, 7, 13]]
 WEIGHTS = np.array([1e6, 1, 1e-6, 1, 1e3, 1e-3])
@@ -31,7 +31,7 @@ def test_the_bound_matches_exact_enumeration(container, decades):
         weights, k = 10.0 ** rng.uniform(-2 * decades, 0, size), int(rng.integers(1, size + 2))
         problem = KMeansProblem(container(points), weights, k)
         partition_costs = exact_oracle.enumerate_kmeans_costs(points, k, weights)
-        optimum, labels = partition_costs.find_optimum().cost, find_optimum(problem)[0]
+        optimum, labels = partition_costs.find_optimum().cost, find_optimal_labels(problem)
         issued = Checker().check_proof(KMeansEnumerationProof(), problem).bound
         verified = Checker(verifying=True).check_proof(KMeansEnumerationProof(), problem).bound
         assert optimum * (1 - 1e-12) <= issued <= Fraction(verified) <= optimum

@@ -180,7 +180,7 @@ def test_inactive_limits_keep_the_unconstrained_proof():
     assert (certificate.method, certificate.is_unique) == ("closed-form", True)
     limited, unlimited = fit_model(IRIS, size_min=10).certificate_, fit_model(IRIS).certificate_
     assert limited.objective == pytest.approx(unlimited.objective)
-    assert limited.is_optimal and not limited.proof.uses_size_limits
+    assert limited.is_optimal and not limited.proof.constraint_kinds
 
 
 @pytest.mark.parametrize("method", ["batches", "factored"])

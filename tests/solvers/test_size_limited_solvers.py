@@ -15,18 +15,21 @@ from skcertclust.certificate.composite import DecompositionProof
 from skcertclust.certificate.field_validation import CertificateError
 from skcertclust.certificate.kmeans.closed_form import KMeansClosedFormProof
 from skcertclust.certificate.kmeans.enumeration import KMeansEnumerationProof
-from skcertclust.certificate.kmeans.lagrangian import ExactPricingSolver, SizeLimitedLagrangianProof
+from skcertclust.certificate.kmeans.size_proofs import (
+    SizeConstrainedLagrangianProof,
+    SizeConstrainedPricingSolver,
+)
 from skcertclust.problems.kmeans.problem import KMeansProblem
-from skcertclust.problems.kmeans.size_limits import SizeLimitedProblem, SizeLimits
-from skcertclust.solvers.kmeans.heuristics.assignment import solve_assignment
-from skcertclust.solvers.kmeans.heuristics.size_limited_search import run_local_search
+from skcertclust.problems.kmeans.size_constraint import SizeLimits
+from skcertclust.solvers.kmeans.constraint_registry import create_handler
+from skcertclust.solvers.kmeans.size_constraint.assignment import solve_assignment
 from skcertclust.solvers.progress import run_to_completion
 from skcertclust.solvers.state import SolverState
 
 
 def build_problem(X, k, size_min, size_max):
     relaxed = KMeansProblem(X, np.ones(X.shape[0]), k)
-    return SizeLimitedProblem.from_samples(relaxed, SizeLimits(size_min, size_max))
+    return relaxed.replace_constraints((SizeLimits(size_min, size_max).build_constraint(relaxed),))
 
 
 def solve_assignment_lp(costs, limits):
@@ -67,7 +70,7 @@ def test_assignment_agrees_with_an_lp_solver(seed):
 def test_local_search_leaves_no_improving_move_or_exchange(seed):
     X = np.random.default_rng(seed).normal(size=(22, 3))
     problem = build_problem(X, 5, 3, 5)
-    labels, _, cost = run_to_completion(run_local_search(problem, X[:5]))
+    labels, _, cost = run_to_completion(create_handler(problem).run_local_search(X[:5]))
     assert cost == pytest.approx(problem.compute_cost(labels))
     neighbors = [np.where(np.arange(22) == i, a, labels) for i in range(22) for a in range(5)]
     for pair in map(list, combinations(range(22), 2)):
@@ -91,10 +94,32 @@ def test_proofs_without_limits_are_checked_on_the_relaxation():
     whole = DecompositionProof(np.zeros(4, dtype=int), (KMeansEnumerationProof(),))
     assert Checker().check_proof(whole, problem).bound == pytest.approx(2e-4)
     nested = DecompositionProof(
-        np.zeros(4, int), (SizeLimitedLagrangianProof(np.ones(4), None, 0),)
+        np.zeros(4, int), (SizeConstrainedLagrangianProof(np.ones(4), None, 0),)
     )
-    with pytest.raises(CertificateError, match="SizeLimitedProblem"):
+    with pytest.raises(CertificateError, match="SizeConstraint"):
         Checker().check_proof(nested, problem)
+
+
+def test_cached_results_depend_on_the_constraints():
+    X = np.array([[0.0], [0.01], [0.02], [0.03], [1.0]])
+    loose, proof = build_problem(X, 2, 1, 4), KMeansEnumerationProof()
+    relaxed = loose.relax_constraints()
+    tight = relaxed.replace_constraints((SizeLimits(2, 3).build_constraint(relaxed),))
+    for problem, limits in [(tight, (2, 3)), (loose, (1, 4)), (tight, (2, 3)), (relaxed, None)]:
+        expected = exact_oracle.enumerate_kmeans_costs(X, 2, limits=limits).find_optimum().cost
+        assert Checker().check_proof(proof, problem).bound == pytest.approx(float(expected))
+    smaller, larger = loose.constraints[0].split_size_range(loose, 0, 2)
+    assert len({loose.constraints, smaller.constraints, larger.constraints}) == 3
+
+
+def test_merged_points_intersect_their_size_ranges():
+    problem = build_problem(np.arange(8.0)[:, None], 2, 2, 6)
+    for point, size, side in [(1, 4, 0), (3, 2, 1), (5, 4, 1)]:
+        problem = problem.constraints[0].split_size_range(problem, point, size)[side]
+    child, postsolve_bound = problem.merge_points(1, 3)
+    ranges = child.constraints[0].compute_size_ranges(7).tolist()
+    assert ranges == [[2, 6], [3, 4], [2, 6], [2, 6], [5, 6], [2, 6], [2, 6]]
+    assert postsolve_bound(0.0) < np.inf == child.merge_points(1, 4)[1](0.0)
 
 
 @pytest.mark.parametrize("seed", range(20))
@@ -102,11 +127,14 @@ def test_exact_pricing_finds_the_best_feasible_cluster(seed):
     rng = np.random.default_rng(seed)
     X, duals = rng.random((12, 1 + seed % 3)), rng.normal(rng.choice([-0.3, 0.0, 0.3]), 0.1, 12)
     problem = build_problem(X, 3, int(rng.integers(1, 5)), int(rng.integers(4, 9)))
-    solver = ExactPricingSolver(problem, SizeLimitedLagrangianProof(duals, None, -100.0), 1e-7)
+    solver = SizeConstrainedPricingSolver(
+        problem, SizeConstrainedLagrangianProof(duals, None, -100.0), 1e-7
+    )
     list(solver.iter_slices())
+    limits = problem.constraints[0].limits
     expected = max(
         duals[rows].sum() - len(rows) * X[rows].var(axis=0).sum()
-        for size in range(problem.size_limits.size_min, problem.size_limits.size_max + 1)
+        for size in range(limits.size_min, limits.size_max + 1)
         for rows in map(list, combinations(range(12), size))
     )
     assert expected <= solver.pricing_upper_bound <= expected + 2e-7

@@ -36,9 +36,10 @@ from skcertclust.certificate.composite import ConnectedComponentsProof, Decompos
 from skcertclust.certificate.correlation.spec import CorrelationSpec
 from skcertclust.certificate.kmeans.enumeration import KMeansEnumerationProof
 from skcertclust.certificate.kmeans.low_rank_dual import SpectralProof
-from skcertclust.certificate.kmeans.size_branch import SizeBranchProof
-from skcertclust.certificate.kmeans.spec import KMeansSpec, SizeLimitedKMeansSpec
+from skcertclust.certificate.kmeans.size_proofs import SizeBranchProof
+from skcertclust.certificate.kmeans.spec import KMeansSpec, SizeConstrainedKMeansSpec
 from skcertclust.certificate.proof import TrivialBoundProof
+from skcertclust.solvers.branch_and_bound import count_proof_bytes
 
 GOLDEN_DIRECTORY = Path(__file__).parents[1] / "golden"
 
@@ -77,7 +78,7 @@ def _make_kmeans_case(generate_proof, X=ROWS, k=2):
 
 
 def _make_size_limited_case(generate_proof):
-    statement = SizeLimitedKMeansSpec(3, None, size_min=2, size_max=3)
+    statement = SizeConstrainedKMeansSpec(3, None, size_min=2, size_max=3)
     return GoldenCase(statement, ROWS_WITH_OUTLIER, None, generate_proof)
 
 
@@ -180,7 +181,7 @@ def enumerate_costs(statement, X, weights):
     """The exact costs of the problem that a specification defines."""
     if not isinstance(statement, CorrelationSpec):
         return exact_oracle.enumerate_kmeans_costs(
-            X, statement.n_clusters, weights, limits=statement.get_size_limits()
+            X, statement.n_clusters, weights, limits=next(iter(statement.read_constraints()), None)
         )
     if statement.affinity != "precomputed":
         similarities = (
@@ -217,7 +218,7 @@ def _score_proof(proof, problem):
         bound = Checker(max_work=0.01).check_proof(proof, problem).bound
     except CertificateError:
         return 0.0, 0
-    return float(f"{bound:.3g}"), proof.count_bytes()
+    return float(f"{bound:.3g}"), count_proof_bytes(proof)
 
 
 def _generate_best_proof(kind, case, problem, labels):
@@ -233,7 +234,7 @@ def _generate_best_proof(kind, case, problem, labels):
         return max(candidates, key=lambda proof: _score_proof(proof, problem))
     options = {"method": generate_proof, "random_state": 0, "effort": 0.1}
     if isinstance(statement, KMeansSpec):
-        options |= zip(("size_min", "size_max"), statement.get_size_limits() or ())
+        options |= zip(("size_min", "size_max"), next(iter(statement.read_constraints()), ()))
         proof = certify_kmeans(X, labels, sample_weight=weights, **options).proof
     else:
         proof = certify_correlation(X, labels, threshold=statement.threshold, **options).proof

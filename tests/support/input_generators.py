@@ -16,7 +16,7 @@ from skcertclust import (
     certify_correlation,
     certify_kmeans,
 )
-from skcertclust.certificate.kmeans.spec import KMeansSpec, SizeLimitedKMeansSpec
+from skcertclust.certificate.kmeans.spec import KMeansSpec, SizeConstrainedKMeansSpec
 from skcertclust.estimators.correlation.input import build_problem
 from skcertclust.problems import distances
 
@@ -189,7 +189,9 @@ class SizeLimitedKMeansInput(KMeansInput):
         return X[rng.integers(self.size, size=self.size)] if rng.random() < 0.5 else X
 
     def build_problem(self):
-        spec = SizeLimitedKMeansSpec(self.k, None, size_min=self.limits[0], size_max=self.limits[1])
+        spec = SizeConstrainedKMeansSpec(
+            self.k, None, size_min=self.limits[0], size_max=self.limits[1]
+        )
         return spec.build_problem(self.X, None)
 
 

@@ -29,19 +29,19 @@ from skcertclust.certificate.correlation.set_partitioning import SetPartitioning
 from skcertclust.certificate.kmeans import grid_aggregation
 from skcertclust.certificate.kmeans.closed_form import KMeansClosedFormProof
 from skcertclust.certificate.kmeans.enumeration import KMeansEnumerationProof
-from skcertclust.certificate.kmeans.lagrangian import (
-    KMeansLagrangianProof,
-    SizeLimitedLagrangianProof,
-)
+from skcertclust.certificate.kmeans.lagrangian import KMeansLagrangianProof
 from skcertclust.certificate.kmeans.low_rank_dual import LowRankDualProof, SpectralProof
 from skcertclust.certificate.kmeans.outlier_reduction import OutlierProof, remove_outliers
-from skcertclust.certificate.kmeans.size_branch import SizeBranchProof
-from skcertclust.certificate.kmeans.size_limited_sdp import SizeLimitedSDPProof
+from skcertclust.certificate.kmeans.size_proofs import (
+    SizeBranchProof,
+    SizeConstrainedLagrangianProof,
+    SizeConstrainedSDPProof,
+    get_size_constraint,
+)
 from skcertclust.certificate.kmeans.weight_splitting import WeightSplittingProof, build_batch
 from skcertclust.certificate.proof import Proof, TrivialBoundProof
 from skcertclust.certificate.sdp_dual import CorrelationSDPProof, KMeansSDPProof
 from skcertclust.problems.kmeans.problem import KMeansProblem
-from skcertclust.problems.kmeans.size_limits import SizeLimitedProblem
 
 _KINDS = {cls: kind for kind, (cls, _) in schema.RECORD_TYPES.items() if issubclass(cls, Proof)}
 
@@ -62,8 +62,7 @@ def compute_exact_weights(problem):
 
 
 def get_weight_limits(problem):
-    has_limits = isinstance(problem, SizeLimitedProblem)
-    return (problem.min_weight, problem.max_weight) if has_limits else None
+    return get_size_constraint(problem).weight_limits if problem.constraints else None
 
 
 def enumerate_costs(problem, must_link=(), cannot_link=()):
@@ -114,7 +113,10 @@ def generate_lagrangian_proof(problem, rng):
         totals = columns @ problem.weights
         rows = (limits[0] <= totals) & (totals <= limits[1])
         parts = _solve_lp(np.r_[objective, -objective], np.c_[matrix, -matrix][rows], costs[rows])
-        proof_type, weighted_duals = SizeLimitedLagrangianProof, np.subtract(*parts.reshape(2, -1))
+        proof_type, weighted_duals = (
+            SizeConstrainedLagrangianProof,
+            np.subtract(*parts.reshape(2, -1)),
+        )
         pricing_bound = max((columns @ weighted_duals[:-1] - costs)[rows], default=0.0)
     pricing_bound *= rng.choice([1, 1, 1 + 1e-9, 0.9, 0])
     d = problem.n_features
@@ -162,7 +164,7 @@ def generate_kmeans_sdp_proof(problem, rng):
     return KMeansSDPProof(*_generate_sdp_fields(problem.n_points, scale, rng))
 
 
-def generate_size_limited_sdp_proof(problem, rng):
+def generate_size_constrained_sdp_proof(problem, rng):
     """Random multipliers, or with pair duals that leave only the diagonal to the eigenvalues."""
     n_points, labels = problem.n_points, _find_optimal_labels(problem)
     scale = problem.compute_centroids(labels)[1]
@@ -173,7 +175,7 @@ def generate_size_limited_sdp_proof(problem, rng):
         pair_duals, rest[-1] = duals[np.triu_indices(n_points, 1)], 1e30
     strengths = scale * rng.choice([0.0, 1e-15, 0.1, 1.0, 100.0], size=3)
     ratio_cuts = rng.integers(n_points, size=(rng.integers(6), 2))
-    return SizeLimitedSDPProof(
+    return SizeConstrainedSDPProof(
         pair_duals,
         *rest,
         strengths[0] * rng.normal(size=n_points),
@@ -279,11 +281,12 @@ def generate_branch_proof(problem, rng, depth):
 
 def generate_size_branch_proof(problem, rng, depth):
     point = int(rng.integers(problem.n_points))
-    size_min, size_max = problem.get_size_ranges()[point]
+    constraint = get_size_constraint(problem)
+    size_min, size_max = constraint.compute_size_ranges(problem.n_points)[point]
     if size_min >= size_max:
-        return generate_size_limited_sdp_proof(problem, rng)
+        return generate_size_constrained_sdp_proof(problem, rng)
     size = int(rng.integers(size_min, size_max))
-    sides = problem.split_size_range(point, size)
+    sides = constraint.split_size_range(problem, point, size)
     return SizeBranchProof(point, size, *(generate_proof(side, rng, depth - 1) for side in sides))
 
 
@@ -352,9 +355,9 @@ def generate_proof(problem, rng, depth=2):
         leaves = [generate_kmeans_sdp_proof, lambda *_: KMeansEnumerationProof()]
         composites = [generate_branch_proof, generate_decomposition_proof, generate_outlier_proof]
         composites += [generate_weight_splitting_proof]
-        if isinstance(problem, SizeLimitedProblem):
+        if problem.constraints:
             composites += [generate_size_branch_proof, generate_branch_proof]
-            leaves += [generate_size_limited_sdp_proof] * 2
+            leaves += [generate_size_constrained_sdp_proof] * 2
         if not problem.is_sparse:
             composites += [generate_grid_proof]
             leaves += [generate_low_rank_proof, lambda *_: SpectralProof()]

@@ -8,9 +8,9 @@ import numpy as np
 from scipy.spatial.distance import pdist, squareform
 
 from ..._utils.typing import Array
+from ...problems.base import Constraint
 from ...problems.error_bounds import compute_roundoff_bound
 from ...problems.kmeans.problem import KMeansProblem
-from ...problems.kmeans.size_limits import SizeLimitedProblem
 from .. import work_units
 from ..checker import Checker
 from ..field_validation import check_limit, check_type
@@ -23,23 +23,22 @@ MAX_POINTS = 14
 def _compute_subset_costs(problem: KMeansProblem) -> Array:
     """Return the cost of each subset as one cluster, indexed by bit mask (2**n_points,).
 
-    A subset that violates the size limits costs infinity. So does the empty one, which makes the
-    number of clusters exact.
+    A subset that violates a constraint costs infinity. If the empty one does, the number of
+    clusters is exact.
     """
     n_points, points = problem.n_points, problem.points
     if problem.is_sparse:
         points = problem.select_points(np.arange(n_points)).points.toarray()  # drops zero columns
-    weights = (np.arange(1, 2**n_points)[:, None] >> np.arange(n_points) & 1) * problem.weights
+    members = np.arange(2**n_points)[:, None] >> np.arange(n_points) & 1
+    weights = members[1:] * problem.weights
     pair_sums = ((weights @ squareform(pdist(points, "sqeuclidean"))) * weights).sum(axis=1)
-    totals = weights.sum(axis=1)
-    costs = pair_sums / (2.0 * totals)
-    if isinstance(problem, SizeLimitedProblem):
-        is_feasible = (problem.min_weight <= totals) & (totals <= problem.max_weight)
-        return np.r_[np.inf, np.where(is_feasible, costs, np.inf)]
-    return np.r_[0.0, costs]
+    costs = np.r_[0.0, pair_sums / (2.0 * weights.sum(axis=1))]
+    for constraint in problem.constraints:
+        costs[~constraint.admits_clusters(problem, members)] = np.inf
+    return costs
 
 
-def _enumerate_splits(n_points: int) -> tuple[Array, Array]:
+def enumerate_splits(n_points: int) -> tuple[Array, Array]:
     """Bit masks of all disjoint (cluster, remainder) where the cluster has the highest point."""
     clusters = remainders = np.empty(0, dtype=np.int64)
     for bit in 1 << np.arange(n_points):
@@ -52,39 +51,29 @@ def _enumerate_splits(n_points: int) -> tuple[Array, Array]:
 
 
 def estimate_work(problem: KMeansProblem) -> float:
-    """The work units that `find_optimum` takes."""
+    """The work units that `compute_optima` takes."""
     n_levels = min(problem.n_clusters, problem.n_points)
     split_work = work_units.SUBSET_SPLIT + work_units.SUBSET_SPLIT_PER_CLUSTER * n_levels
     copy_work = problem.n_points * problem.estimate_copy_work()
     return work_units.SUBSET_CALL + 3**problem.n_points * split_work + copy_work
 
 
-def find_optimum(problem: KMeansProblem) -> tuple[Array, float]:
-    """Return optimal labels (n_points,) and their objective, relaxing ``cannot_link_pairs``."""
+def compute_optima(problem: KMeansProblem) -> list[Array]:
+    """At [j][S], the least cost of S in j + 1 clusters, relaxing ``cannot_link_pairs``."""
     costs = _compute_subset_costs(problem)
-    clusters, remainders = _enumerate_splits(problem.n_points)
-    unions, cluster_costs = clusters | remainders, costs[clusters]
-    optima = [costs]  # optima[j][S] is the least cost of S in at most j + 1 clusters
-    is_exact = isinstance(problem, SizeLimitedProblem)  # then in exactly j + 1
+    clusters, remainders = enumerate_splits(problem.n_points)
+    unions, cluster_costs, optima = clusters | remainders, costs[clusters], [costs]
     for _ in range(min(problem.n_clusters, problem.n_points) - 1):
-        optima.append(np.full_like(costs, np.inf) if is_exact else optima[-1].copy())
+        optima.append(optima[-1] + costs[0])  # the new cluster is empty
         np.minimum.at(optima[-1], unions, cluster_costs + optima[-2][remainders])
-
-    labels, unassigned = np.zeros(problem.n_points, dtype=np.int64), len(costs) - 1
-    for label in range(len(optima) - 1, 0, -1):
-        splits = np.flatnonzero(unions == unassigned)
-        if len(splits):
-            best = splits[(cluster_costs[splits] + optima[label - 1][remainders[splits]]).argmin()]
-            labels[clusters[best] >> np.arange(problem.n_points) & 1 == 1] = label
-            unassigned = remainders[best]
-    return labels, float(optima[-1][-1])
+    return optima
 
 
 class KMeansEnumerationProof(Proof):
     """Stores nothing: the checker computes the optimum."""
 
     method = "exhaustion"
-    uses_size_limits = True
+    constraint_kinds = (Constraint,)
 
     def compute_lower_bound(self, problem: KMeansProblem, checker: Checker) -> float:
         n_points = check_type(problem, KMeansProblem, "problem").n_points
@@ -93,4 +82,4 @@ class KMeansEnumerationProof(Proof):
         # One distance, three sums over a subset and one over the clusters. Doubled, because the
         # issuing and the verifying machine can err in opposite directions.
         error = compute_roundoff_bound(2 * (problem.n_features + 4 * n_points + 8))
-        return find_optimum(problem)[1] * (1.0 - checker.safety_factor * error)
+        return float(compute_optima(problem)[-1][-1]) * (1.0 - checker.safety_factor * error)

@@ -4,8 +4,8 @@ For duals y, the pricing objective of a center c is f(c) = sum_i w_i max(y_i - |
 <= z everywhere, then OPT >= sum_i w_i y_i - k z. Spatial branch and bound confirms z. The manual
 derives the error bound, under "Spatial branch and bound".
 
-With size limits, f(c) is the maximum over the sets of points that satisfy them, and y and z may be
-negative. Each node bounds it with its own size dual nu, as `size_dual` describes.
+With a size constraint, f(c) is the maximum over the sets of points that satisfy it, and y and z may
+be negative. Each node bounds it with its own size dual nu, as `size_dual` describes.
 """
 
 import math
@@ -20,7 +20,6 @@ from ..._utils.typing import Array
 from ...problems.error_bounds import apply_perturbation_bound, compute_roundoff_bound
 from ...problems.kmeans.presolve import compute_column_range
 from ...problems.kmeans.problem import KMeansProblem
-from ...problems.kmeans.size_limits import SizeLimitedProblem
 from .. import work_units
 from ..checker import Checker
 from ..eigenvalue_bounds import compute_norm_upper_bound
@@ -38,7 +37,7 @@ from .size_dual import find_size_dual
 MAX_FEATURES = 512
 
 # Points lie within a few units of the origin, so no useful dual value is near this.
-_MAX_DUAL = 1e100
+MAX_DUAL = 1e100
 
 # At this depth, a node's upper bound is accepted without further branching.
 _MAX_DEPTH = 1200
@@ -77,9 +76,9 @@ def _select_size_dual(
     for index in range(n_undecided):
         i, min_sq_dist, max_sq_dist, sq_dist = undecided[index], 0.0, 0.0, 0.0
         for j in range(points.shape[1]):
-            below, above = box[_LOW, j] - points[i, j], points[i, j] - box[_HIGH, j]
-            min_sq_dist += max(below, above, 0.0) ** 2
-            max_sq_dist += min(below, above) ** 2
+            to_low, to_high = box[_LOW, j] - points[i, j], points[i, j] - box[_HIGH, j]
+            min_sq_dist += max(to_low, to_high, 0.0) ** 2
+            max_sq_dist += min(to_low, to_high) ** 2
             sq_dist += (points[i, j] - box[_ORIGIN, j]) ** 2
         for row, distance in enumerate((max_sq_dist, min_sq_dist, sq_dist)):
             buffer[row, index], buffer[3 + row, index] = duals[i] - distance, weights[i]
@@ -153,9 +152,9 @@ def _search_boxes(
             dual, weight = duals[i] - nu, weights[i]
             min_sq_dist, max_sq_dist, sq_dist = 0.0, 0.0, 0.0
             for j in range(d):
-                below, above = box[_LOW, j] - points[i, j], points[i, j] - box[_HIGH, j]
-                min_sq_dist += max(below, above, 0.0) ** 2
-                max_sq_dist += min(below, above) ** 2
+                to_low, to_high = box[_LOW, j] - points[i, j], points[i, j] - box[_HIGH, j]
+                min_sq_dist += max(to_low, to_high, 0.0) ** 2
+                max_sq_dist += min(to_low, to_high) ** 2
                 offset[j] = points[i, j] - box[_ORIGIN, j]
                 sq_dist += offset[j] ** 2
             if ball_cuts_box and min_sq_dist < dual < max_sq_dist:
@@ -301,6 +300,10 @@ class ExactPricingSolver(IncrementalCheck):
     """Maximizes the pricing objective by spatial branch and bound, in slices."""
 
     problem: KMeansProblem
+    _min_dual = 0.0
+
+    # The terms of point i in a node's bound sum to at most 16 d w_i y_i in magnitude.
+    _error_factor = 40.0
 
     def __init__(self, problem: KMeansProblem, proof: KMeansLagrangianProof, slack: float = 0.0):
         check_condition(
@@ -308,32 +311,34 @@ class ExactPricingSolver(IncrementalCheck):
             f"exact pricing requires dense X with n_features at most {MAX_FEATURES}, "
             f"got n_features={problem.n_features}, sparse={problem.is_sparse}",
         )
-        self.problem, self._proof, self._slack = problem, proof, slack
+        self.problem = problem.relax_constraints(proof.constraint_kinds)
+        self._proof, self._slack = proof, slack
         duals = check_float_array(proof.duals, (problem.n_points,), "duals")
-        min_dual = -_MAX_DUAL if proof.uses_size_limits else 0.0
-        self._duals = np.clip(duals, min_dual, _MAX_DUAL)
+        self._duals = np.clip(duals, self._min_dual, MAX_DUAL)
         self._points, self._displacement, self._stretch = problem.points, 0.0, 0.0
         if proof.axes is not None:
             self._apply_axes(check_float_array(proof.axes, (problem.n_features, None), "axes"))
         d = self._points.shape[1]
         pricing_upper_bound = max(
-            check_finite_scalar(proof.pricing_upper_bound, "pricing_upper_bound"), min_dual
+            check_finite_scalar(proof.pricing_upper_bound, "pricing_upper_bound"), self._min_dual
         )
         self._stacks = [root := _NodeStack.create_empty(problem.n_points, d)]
         root.scalars[0, _N_UNDECIDED], root.scalars[0, _RADIUS] = problem.n_points, math.inf
         root.vectors[0, _LOW], root.vectors[0, _HIGH] = compute_column_range(self._points)
         root.state[_N_OPEN], root.state[_INCUMBENT] = 1, pricing_upper_bound
         self._weight_limits: tuple[float, float, float] | None = None
-        if proof.uses_size_limits:
-            limited = check_type(problem, SizeLimitedProblem, "problem")
-            sq_diameter = float((np.ptp(root.vectors[0, [_LOW, _HIGH]], axis=0) ** 2).sum())
-            root.scalars[0, _MIN_NU] = min(self._duals.min() - sq_diameter, 0.0)
-            root.scalars[0, _MAX_NU] = max(self._duals.max(), 0.0)
-            # This adds margin * |nu| to each node's bound, which covers the rounding error of nu.
-            margin = 2.0 * self._bound_relative_error(_MAX_DEPTH) * float(problem.weights.sum())
-            self._weight_limits = limited.min_weight, limited.max_weight, margin
         self.is_parallel = False  # whether threads could share the last slice
         self.work = 0.0
+
+    def _limit_column_weights(self, min_weight: float, max_weight: float) -> None:
+        """Price only the sets of points whose total weight is in this range."""
+        root = self._stacks[0]
+        sq_diameter = float((np.ptp(root.vectors[0, [_LOW, _HIGH]], axis=0) ** 2).sum())
+        root.scalars[0, _MIN_NU] = min(self._duals.min() - sq_diameter, 0.0)
+        root.scalars[0, _MAX_NU] = max(self._duals.max(), 0.0)
+        # This adds margin * |nu| to each node's bound, which covers the rounding error of nu.
+        margin = 2.0 * self._bound_relative_error(_MAX_DEPTH) * float(self.problem.weights.sum())
+        self._weight_limits = min_weight, max_weight, margin
 
     def _apply_axes(self, axes: Array) -> None:
         points, weights = self.problem.points, self.problem.weights
@@ -349,14 +354,9 @@ class ExactPricingSolver(IncrementalCheck):
         self._stretch = compute_norm_upper_bound(axes.T @ axes - np.eye(width)) + error * norm**2
 
     def _bound_relative_error(self, tree_depth: float) -> float:
-        """The terms of point i in a node's bound sum to at most 16 d w_i y_i in magnitude.
-
-        With size limits, 2 (|y_i| + |nu|) replaces y_i.
-        """
         n_points, d = self._points.shape
         n_roundings = n_points + (tree_depth + 64) * (d + 8)
-        factor = 80.0 if self._proof.uses_size_limits else 40.0
-        return factor * d * compute_roundoff_bound(n_roundings)
+        return self._error_factor * d * compute_roundoff_bound(n_roundings)
 
     def _get_maximum(self, entry: int) -> float:
         return max(float(stack.state[entry]) for stack in self._stacks)
@@ -437,19 +437,14 @@ class KMeansLagrangianProof(Proof):
     """
 
     method = "prices"
+    pricing_solver_type = ExactPricingSolver
 
     duals: Array
     axes: Array | None
     pricing_upper_bound: float
 
     def compute_lower_bound(self, problem: KMeansProblem, checker: Checker) -> float:
-        solver = ExactPricingSolver(problem, self)
+        solver = self.pricing_solver_type(problem, self)
         while not solver.is_finished:
             checker.add_work(solver.run_slice())
         return solver.compute_lower_bound(checker.safety_factor)
-
-
-class SizeLimitedLagrangianProof(KMeansLagrangianProof):
-    """``pricing_upper_bound`` covers only the clusters that satisfy the size limits."""
-
-    uses_size_limits = True

@@ -1,4 +1,4 @@
-"""The dual of the size limits in the pricing problem.
+"""The dual of the size constraint in the pricing problem.
 
 For any nu, points with slacks s_i and a total weight in [L, U] have a pricing value of at most
 sum_i w_i max(s_i - nu, 0) + max(nu L, nu U). These kernels choose nu. The bound is valid whichever
@@ -19,25 +19,25 @@ def _select_threshold(slacks: Array, weights: Array, n_slacks: int, target: floa
         return 1e300
     start, stop = 0, n_slacks
     while start < stop:
-        pivot, above_weight, equal_weight = slacks[(start + stop) // 2], 0.0, 0.0
-        above, index, below = start, start, stop
-        while index < below:
+        pivot, left_weight, equal_weight = slacks[(start + stop) // 2], 0.0, 0.0
+        left, index, right = start, start, stop
+        while index < right:
             slack, weight, other = slacks[index], weights[index], index
             if slack > pivot:
-                other, above, above_weight = above, above + 1, above_weight + weight
+                other, left, left_weight = left, left + 1, left_weight + weight
             elif slack < pivot:
-                other = below = below - 1
+                other = right = right - 1
             else:
                 equal_weight += weight
             slacks[index], weights[index] = slacks[other], weights[other]
             slacks[other], weights[other] = slack, weight
             index += not slack < pivot
-        if above_weight > target:
-            stop = above
-        elif above_weight + equal_weight > target:
+        if left_weight > target:
+            stop = left
+        elif left_weight + equal_weight > target:
             return pivot
         else:
-            start, target = below, target - above_weight - equal_weight
+            start, target = right, target - left_weight - equal_weight
     return -1e300
 
 

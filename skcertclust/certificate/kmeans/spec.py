@@ -5,12 +5,11 @@ from typing import Any, Self
 
 import numpy as np
 
-from ..._utils.labels import downcast_integers
 from ..._utils.typing import Array
 from ...problems.integer_residuals import compute_integer_residuals
 from ...problems.kmeans.original import OriginalKMeansProblem
 from ...problems.kmeans.presolve import Presolve
-from ...problems.kmeans.size_limits import SizeLimits
+from ...problems.kmeans.size_constraint import SizeLimits
 from ...problems.sample_validation import check_samples, check_weights
 from ..field_validation import (
     check_condition,
@@ -27,9 +26,6 @@ MAX_UNIQUE_GAP = 1e-6
 
 # Beyond the exponent of any float64.
 _MAX_EXPONENT = 1100
-
-# Centers with more entries are stored without their columns of zeros, if those are the majority.
-_MAX_FULL_ENTRIES = 2**22
 
 
 class StoredPresolve(FrozenRecord):
@@ -65,22 +61,6 @@ class KMeansSpec(ProblemSpec):
     presolve: StoredPresolve | None = None
     center_columns: Array | None = None
 
-    @staticmethod
-    def from_original_problem(original: OriginalKMeansProblem, centers: Array | None) -> KMeansSpec:
-        fields: dict[str, Any] = vars(original.presolve) | {
-            "point_of_sample": downcast_integers(original.point_of_sample)
-        }
-        columns = None
-        if centers is not None and centers.size > _MAX_FULL_ENTRIES:
-            used = np.flatnonzero(centers.any(axis=0))
-            if 2 * len(used) < centers.shape[1]:
-                centers, columns = centers[:, used], used
-        values = original.problem.n_clusters, centers, StoredPresolve(**fields), columns
-        fields = {"n_features": original.X.shape[1], "feature_names": original.feature_names}
-        if original.size_limits is None:
-            return KMeansSpec(*values, **fields)
-        return SizeLimitedKMeansSpec(*values, **fields | original.size_limits._asdict())
-
     def _validate_centers(self, k: int, n_features: int) -> Array | None:
         if self.center_columns is None:
             if self.centers is None:
@@ -109,7 +89,7 @@ class KMeansSpec(ProblemSpec):
             centers,
             residuals=residuals,
             presolve=presolve,
-            size_limits=self.get_size_limits(),
+            constraints=self.read_constraints(),
         )
 
     def drop_presolve(self) -> Self:
@@ -119,15 +99,15 @@ class KMeansSpec(ProblemSpec):
         return self.centers is None or gap <= MAX_UNIQUE_GAP
 
 
-class SizeLimitedKMeansSpec(KMeansSpec):
+class SizeConstrainedKMeansSpec(KMeansSpec):
     """All ``n_clusters`` clusters have between ``size_min`` and ``size_max`` samples."""
 
     size_min: int = field(kw_only=True)
     size_max: int = field(kw_only=True)
 
     def describe_constraints(self) -> str:
-        return "with sizes {:,} to {:,}".format(*self.get_size_limits())
+        return "with sizes {:,} to {:,}".format(*self.read_constraints()[0])
 
-    def get_size_limits(self) -> SizeLimits:
+    def read_constraints(self) -> tuple[SizeLimits]:
         size_min = check_integer(self.size_min, 1, 2**53, "size_min")
-        return SizeLimits(size_min, check_integer(self.size_max, size_min, 2**53, "size_max"))
+        return (SizeLimits(size_min, check_integer(self.size_max, size_min, 2**53, "size_max")),)

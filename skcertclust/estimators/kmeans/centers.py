@@ -9,6 +9,7 @@ from ..._utils.chunks import iter_row_chunks
 from ..._utils.typing import Array
 from ...problems.distances import compute_distances, find_nearest_centers
 from ...problems.kmeans.original import OriginalKMeansProblem
+from ...solvers.kmeans.center_scaling import expand_centers, scale_centers, to_presolved_centers
 from ...solvers.state import SolverState
 
 # Up to this many centers are matched optimally, which takes a square matrix.
@@ -66,12 +67,12 @@ def compute_final_centers(
     means = problem.compute_centroids(state.incumbent)[0][is_used]
     centers = original.unscale_centers(means)
     downcast = centers.astype(original.X.dtype)
-    squared_shifts = ((original.scale_centers(downcast) - means) ** 2).sum(axis=1)
+    squared_shifts = ((scale_centers(original, downcast) - means) ** 2).sum(axis=1)
     added_cost = cluster_weights[is_used] @ squared_shifts
     if added_cost <= _ROUNDING_FRACTION * min(state.gap_tol, 1e-4) * state.primal_bound:
         centers = downcast
     order = np.resize(_sort_rows(centers), k)
     if reference is not None:
-        scaled = original.scale_centers(centers[order])
-        order = order[match_centers(original.to_presolved_centers(reference), scaled)]
-    return original.expand_centers(centers[order]), order
+        scaled = scale_centers(original, centers[order])
+        order = order[match_centers(to_presolved_centers(original, reference), scaled)]
+    return expand_centers(original, centers[order]), order

@@ -9,18 +9,17 @@ import numpy as np
 
 from ..._utils.typing import Array
 from ...certificate import Certificate
-from ...certificate.kmeans.spec import KMeansSpec
 from ...problems.column_names import get_column_names
 from ...problems.sample_validation import check_samples
 from ...solvers.kmeans.methods import check_kmeans_method
-from ...solvers.kmeans.sample_assignment import assign_within_limits
+from ...solvers.kmeans.sample_assignment import assign_samples
 from ...solvers.kmeans.solve import solve
 from ...solvers.method import SolverOptions
 from ...solvers.result import SolveResult
 from ...solvers.state import SolverState
 from .centers import compute_final_centers
 from .initialization import InitialSearch
-from .input import build_kmeans_problem
+from .input import build_kmeans_problem, build_kmeans_spec
 
 
 class InMemoryInput:
@@ -45,7 +44,7 @@ class InMemoryInput:
 
     def evaluate_centers(self, centers: Array) -> tuple[Array, float, Array]:
         """The labels that a certificate of ``centers`` holds, their cost, and their start."""
-        labels, objective = assign_within_limits(self.original, centers)
+        labels, objective = assign_samples(self.original, centers)
         return labels, objective, self.original.to_point_labels(labels)
 
     def evaluate_labels(self, labels: Array) -> tuple[Array, float, Array]:
@@ -72,7 +71,7 @@ class InMemoryInput:
         """The incumbent's centers, numbered to match any ``reference``, their labels and cost."""
         original = self.original
         centers, order = compute_final_centers(original, state, reference)
-        if original.size_limits is None:
+        if not original.constraints:
             return centers, *original.assign_samples(centers)
         labels = np.argsort(order).astype(np.int32)[state.incumbent[original.point_of_sample]]
         return centers, labels, original.compute_center_cost(centers, labels)
@@ -85,7 +84,7 @@ class InMemoryInput:
         objective: float,
         is_incumbent: bool,
     ) -> Certificate:
-        spec = KMeansSpec.from_original_problem(self.original, centers)
+        spec = build_kmeans_spec(self.original, centers)
         return result.build_certificate(spec, labels, objective, is_incumbent)
 
     def get_fitted_labels(self, centers: Array, labels: Array) -> Array:

@@ -7,6 +7,7 @@ import numpy as np
 from ..._utils.typing import Array, Matrix
 from ...problems.kmeans.original import OriginalKMeansProblem
 from ...problems.sample_validation import check_samples
+from ...solvers.kmeans.center_scaling import to_presolved_centers
 from ...solvers.kmeans.heuristics.initialization import find_initial_labels
 from .input import check_centers
 
@@ -60,12 +61,12 @@ class InitialSearch(NamedTuple):
             centers = self.parameters["init"](
                 original.X.copy(), n_clusters, random_state=random_state
             )
-            return original.to_presolved_centers(
-                check_centers(centers, "init", original.X.shape[1], n_clusters)
+            return to_presolved_centers(
+                original, check_centers(centers, "init", original.X.shape[1], n_clusters)
             )
 
         if self.centers is not None:
-            init = original.to_presolved_centers(self.centers)
+            init = to_presolved_centers(original, self.centers)
         elif callable(init):
             init = call_init
         return find_initial_labels(original.problem, rng, **self.parameters | {"init": init})

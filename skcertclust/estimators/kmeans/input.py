@@ -1,9 +1,6 @@
-"""Validates k-means input, and builds the problem."""
+"""Validates k-means input, and builds the problem and its specification."""
 
-import math
 import warnings
-from collections.abc import Callable
-from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -11,13 +8,25 @@ from scipy import sparse
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_array
 
+from ..._utils.labels import downcast_integers
 from ..._utils.typing import Array, Matrix
+from ...certificate.kmeans.spec import KMeansSpec, SizeConstrainedKMeansSpec, StoredPresolve
 from ...problems.column_names import get_column_names, match_columns
 from ...problems.integer_residuals import compute_integer_residuals
 from ...problems.kmeans.original import OriginalKMeansProblem
-from ...problems.kmeans.size_limits import SizeLimits
+from ...problems.kmeans.size_constraint import SizeLimits
 from ...problems.sample_validation import check_weights, read_values
 from ..alignment import check_same_index
+from .size_parameters import parse_size_parameters
+
+# Centers with more entries are stored without their columns of zeros, if those are the majority.
+_MAX_FULL_ENTRIES = 2**22
+
+# The record that holds each combination of constraints. Their fields are among its own.
+_SPEC_TYPES: dict[tuple[type, ...], type[KMeansSpec]] = {
+    (): KMeansSpec,
+    (SizeLimits,): SizeConstrainedKMeansSpec,
+}
 
 
 def check_centers(
@@ -54,26 +63,6 @@ def warn_if_too_few_points(n_points: int, n_clusters: int, stacklevel: int) -> N
         )
 
 
-def _count_samples(limit: Any, n_samples: int, rounding: Callable[[float], int]) -> int:
-    if isinstance(limit, Integral):
-        return int(limit)
-    count = float(limit) * n_samples  # 0.07 * 100 is 7.000000000000001, which must not round to 8
-    tolerance = 4.0 * np.finfo(limit.dtype if isinstance(limit, np.floating) else float).eps
-    return round(count) if abs(count - round(count)) <= tolerance * count else rounding(count)
-
-
-def resolve_size_limits(size_min: Any, size_max: Any, n_samples: int) -> SizeLimits | None:
-    """The parameters as numbers of samples. No cluster may be empty."""
-    if size_min is None and size_max is None:
-        return None
-    return SizeLimits(
-        1 if size_min is None else max(_count_samples(size_min, n_samples, math.floor), 1),
-        n_samples
-        if size_max is None
-        else min(_count_samples(size_max, n_samples, math.ceil), n_samples),
-    )
-
-
 def build_kmeans_problem(
     raw_X: Any,
     X: Matrix,
@@ -83,14 +72,7 @@ def build_kmeans_problem(
     size_max: Any = None,
 ) -> OriginalKMeansProblem:
     """``X`` is the validated form of the user's ``raw_X``."""
-    size_limits = resolve_size_limits(size_min, size_max, X.shape[0])
-    if size_limits is not None:
-        if sample_weight is not None:
-            raise ValueError(
-                f"size_min={size_min} and size_max={size_max} count samples, so sample_weight must "
-                "be None. For integer weights, repeat the rows of X instead."
-            )
-        size_limits.check_feasibility(X.shape[0], n_clusters)
+    constraints = parse_size_parameters(size_min, size_max, sample_weight, X.shape[0], n_clusters)
     check_same_index(sample_weight, raw_X, "sample_weight")
     weights = check_weights(sample_weight, X.shape[0])
     return OriginalKMeansProblem(
@@ -99,5 +81,20 @@ def build_kmeans_problem(
         n_clusters,
         feature_names=get_column_names(raw_X),
         residuals=compute_integer_residuals(raw_X, X),
-        size_limits=size_limits,
+        constraints=constraints,
     )
+
+
+def build_kmeans_spec(original: OriginalKMeansProblem, centers: Array | None) -> KMeansSpec:
+    stored: dict[str, Any] = {"point_of_sample": downcast_integers(original.point_of_sample)}
+    presolve = StoredPresolve(**vars(original.presolve) | stored)
+    columns = None
+    if centers is not None and centers.size > _MAX_FULL_ENTRIES:
+        used = np.flatnonzero(centers.any(axis=0))
+        if 2 * len(used) < centers.shape[1]:
+            centers, columns = centers[:, used], used
+    fields = {"n_features": original.X.shape[1], "feature_names": original.feature_names}
+    for constraint in original.constraints:
+        fields |= constraint._asdict()  # type: ignore[attr-defined]
+    spec_type = _SPEC_TYPES[tuple(map(type, original.constraints))]
+    return spec_type(original.problem.n_clusters, centers, presolve, columns, **fields)

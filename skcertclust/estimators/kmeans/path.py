@@ -23,6 +23,7 @@ from ..param_validation import PATH_CONSTRAINTS, validate_parameters
 from .estimator import CertifiedKMeans, build_fitted_attributes
 from .in_memory import InMemoryInput
 from .input import check_sample_count, warn_if_too_few_points
+from .size_parameters import parse_size_parameters
 
 # The stability compares the labels of this many samples.
 _EVALUATION_SIZE = 1000
@@ -66,7 +67,7 @@ def _cluster_resamples(
     cluster_one = partial(
         cluster_resample,
         original.problem,
-        original.size_limits,
+        original.constraints,
         ks,
         n_draws,
         evaluation_indices,
@@ -173,8 +174,7 @@ def kmeans_path(
     with manage_threads():
         data.build_problem(ks[0], size_min, size_max, options)
         original = data.original
-        if original.size_limits is not None:
-            original.size_limits.check_feasibility(data.shape[0], ks[-1])
+        parse_size_parameters(size_min, size_max, sample_weight, data.shape[0], ks[-1])  # or raise
         # A stream of their own, so that the number of resamples does not change the fits.
         sampling_rng = np.random.default_rng(rng.integers(2**31))
         evaluation_indices = _draw_evaluation_indices(original, sampling_rng)

@@ -2,12 +2,13 @@
 
 import math
 from functools import cached_property
+from typing import Protocol
 
 import numpy as np
 
 from ..._utils.chunks import iter_row_chunks
 from ..._utils.typing import Array, Matrix
-from ..base import OriginalProblem
+from ..base import Constraint, OriginalProblem
 from ..distances import (
     compute_assignment_cost,
     compute_distances,
@@ -23,7 +24,6 @@ from ..distances import (
 from ..error_bounds import apply_perturbation_bound, compute_roundoff_bound, unscale_bound
 from .presolve import Presolve, PresolvedSamples
 from .problem import KMeansProblem, compute_centroids
-from .size_limits import SizeLimitedProblem, SizeLimits
 
 # Data differs from the certified data only by rounding if its relative error is at most this,
 _DATA_TOLERANCE = 1e-12
@@ -64,12 +64,22 @@ def _check_finite_cost(cost: float) -> float:
     return cost
 
 
+class SampleConstraint(Protocol):
+    """A constraint on the user's samples."""
+
+    def check_labels(self, labels: Array, n_clusters: int) -> None:
+        """Raise ValueError unless ``labels`` (n_samples,) satisfy it."""
+
+    def build_constraint(self, problem: KMeansProblem) -> Constraint:
+        """Its form on the presolved ``problem``. Raises ValueError if it has none."""
+
+
 class OriginalKMeansProblem(OriginalProblem):
     """The samples ``X + residuals`` (n_samples, n_features) and ``weights`` (n_samples,).
 
     With ``centers`` (n_clusters, n_features), the objective is their cost and not that of the
     means. ``presolve`` comes from a certificate, and None derives one from the data. With
-    ``size_limits``, a sample need not be labeled with its nearest center.
+    ``constraints``, a sample need not be labeled with its nearest center.
     """
 
     problem: KMeansProblem
@@ -84,14 +94,14 @@ class OriginalKMeansProblem(OriginalProblem):
         feature_names: tuple[str, ...] | None = None,
         residuals: Matrix | None = None,
         presolve: Presolve | None = None,
-        size_limits: SizeLimits | None = None,
+        constraints: tuple[SampleConstraint, ...] = (),
     ):
-        self.size_limits, self.feature_names = size_limits, feature_names
+        self.constraints, self.feature_names = constraints, feature_names
         self.X, self.weights, self.centers = X, weights, centers
         self._samples = to_working_format(X)
         self._residuals = None if residuals is None else match_format(residuals, self._samples)
         samples = PresolvedSamples(
-            self._samples, self._residuals, weights, presolve, merges_duplicates=size_limits is None
+            self._samples, self._residuals, weights, presolve, merges_duplicates=not constraints
         )
         self.presolve, self._displacement = samples.presolve, samples.displacement
         self._is_certified_data = samples.is_certified_data
@@ -99,7 +109,7 @@ class OriginalKMeansProblem(OriginalProblem):
         self.exponent = self.presolve.weight_exponent + 2 * self.presolve.point_exponent
         # Centers are dense, so the problem omits the columns in which all points are 0.
         columns = find_used_columns(samples.points)
-        self._columns = slice(None) if columns is None else columns
+        self.columns = slice(None) if columns is None else columns
         self.problem = KMeansProblem(
             samples.points if columns is None else to_canonical_csr(samples.points[:, columns]),
             samples.weights,
@@ -107,35 +117,13 @@ class OriginalKMeansProblem(OriginalProblem):
             n_samples=X.shape[0],
             uncertainty=samples.max_distance,
         )
-        if size_limits is not None:
-            self.problem = SizeLimitedProblem.from_samples(self.problem, size_limits)
-
-    def to_presolved_centers(self, centers: Array) -> Array:
-        """``centers`` (any k, n_features) in the columns and coordinates of ``problem``."""
-        return self.scale_centers(centers[:, self._columns])
-
-    def compute_omitted_norms(self, centers: Array) -> Array:
-        """The scaled norms (k,) of ``centers`` over the columns that ``problem`` omits."""
-        with np.errstate(over="ignore"):
-            omitted = np.delete(centers, self._columns, axis=1).astype(np.float64)
-            scaled = np.ldexp(omitted, -self.presolve.point_exponent).clip(-1e100, 1e100)
-        return np.linalg.norm(scaled, axis=1)
-
-    def scale_centers(self, centers: Array) -> Array:
-        """The inverse of `unscale_centers`, clipped so that costs stay finite."""
-        with np.errstate(over="ignore"):
-            shifted = centers - self.presolve.shift[self._columns]
-            return np.ldexp(shifted, -self.presolve.point_exponent).clip(-1e100, 1e100)
+        self.problem.constraints = tuple(
+            each.build_constraint(self.problem) for each in constraints
+        )
 
     def unscale_centers(self, centers: Array) -> Array:
         """``centers`` of ``problem`` in the user's units, still in the problem's columns."""
-        return np.ldexp(centers, self.presolve.point_exponent) + self.presolve.shift[self._columns]
-
-    def expand_centers(self, centers: Array) -> Array:
-        """Insert zeros for the columns of X that ``problem`` omits."""
-        expanded = np.zeros((len(centers), self.X.shape[1]), dtype=centers.dtype)
-        expanded[:, self._columns] = centers
-        return expanded
+        return np.ldexp(centers, self.presolve.point_exponent) + self.presolve.shift[self.columns]
 
     def to_sample_labels(self, point_labels: Array) -> Array:
         """Samples that presolve omits join the nearest mean."""
@@ -143,7 +131,7 @@ class OriginalKMeansProblem(OriginalProblem):
         if len(omitted := np.flatnonzero(self.point_of_sample < 0)):
             used = np.unique(point_labels)
             means = self.unscale_centers(self.problem.compute_centroids(point_labels)[0][used])
-            nearest = find_nearest_centers(self._samples[omitted][:, self._columns], means)[0]
+            nearest = find_nearest_centers(self._samples[omitted][:, self.columns], means)[0]
             labels[omitted] = used[nearest]
         return labels
 
@@ -165,8 +153,8 @@ class OriginalKMeansProblem(OriginalProblem):
     def _check_labels(self, labels: Array) -> None:
         if labels.max() >= (n_clusters := self.problem.n_clusters):
             raise ValueError(f"labels must be below n_clusters={n_clusters}; got {labels.max()}")
-        if self.size_limits is not None:
-            self.size_limits.check_labels(labels, n_clusters)
+        for constraint in self.constraints:
+            constraint.check_labels(labels, n_clusters)
 
     def compute_partition_cost(self, labels: Array) -> float:
         self._check_labels(labels)
@@ -178,7 +166,7 @@ class OriginalKMeansProblem(OriginalProblem):
         if self.centers is None:
             return self.compute_partition_cost(labels)
         self._check_labels(labels)
-        if self.size_limits is not None:
+        if self.constraints:
             return self.compute_center_cost(self.centers, labels)
         nearest, cost = self.assign_samples(self.centers)
         mismatched = np.flatnonzero(nearest != labels)

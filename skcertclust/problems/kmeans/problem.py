@@ -106,10 +106,7 @@ class KMeansProblem(PartitionProblem):
         return compute_centroids(self.points, self.weights, labels, self.n_clusters)
 
     def compute_cost(self, labels: Array) -> float:
-        return self.compute_centroids(labels)[1]
-
-    def drop_size_limits(self) -> KMeansProblem:
-        return self
+        return self.compute_centroids(labels)[1] if self.is_feasible(labels) else math.inf
 
     def estimate_copy_work(self) -> float:
         return 3e-5 + 5e-9 * self.n_points + (2e-8 if self.is_sparse else 1.5e-9) * self.points.size
@@ -145,9 +142,9 @@ class KMeansProblem(PartitionProblem):
             self.weights,
             self.n_clusters,
             cannot_link_pairs=np.vstack([self.cannot_link_pairs, [[i, j]]]),
-            cache_key=self._derive_cache_key("apart", (i, j)),
+            cache_key=self._derive_cache_key("cannot-link", (i, j)),
         )
-        return problem, lambda bound: bound
+        return problem.replace_constraints(self.constraints), lambda bound: bound
 
     def merge_points(self, i: int, j: int) -> tuple[Self, BoundPostsolve]:
         pair = self.points[[i, j]]
@@ -179,8 +176,12 @@ class KMeansProblem(PartitionProblem):
             weights,
             self.n_clusters,
             cannot_link_pairs=pairs,
-            cache_key=self._derive_cache_key("together", (i, j)),
+            cache_key=self._derive_cache_key("must-link", (i, j)),
         )
+        for constraint in self.constraints:
+            merged, is_violated = constraint.merge_points(problem, i, j)
+            problem.constraints += (merged,)
+            is_infeasible |= is_violated
 
         def postsolve_bound(bound: float) -> float:
             if is_infeasible:

@@ -17,6 +17,7 @@ from ...problems.chunked.samples import Chunk, hash_indices
 from ...problems.distances import find_nearest_centers
 from ...problems.kmeans.original import OriginalKMeansProblem
 from ..budget import Budget
+from ..kmeans.center_scaling import expand_centers
 from ..kmeans.solve import solve
 from ..method import SolverOptions
 from ..result import SolveResult
@@ -47,7 +48,7 @@ def extract_centers(original: OriginalKMeansProblem, result: SolveResult) -> Arr
     """The incumbent's means (n_clusters, n_features), repeated where clusters are empty."""
     problem, labels = original.problem, result.state.incumbent
     means = original.unscale_centers(problem.compute_centroids(labels)[0][np.unique(labels)])
-    return original.expand_centers(np.resize(means, (problem.n_clusters, means.shape[1])))
+    return expand_centers(original, np.resize(means, (problem.n_clusters, means.shape[1])))
 
 
 def _draw_rows(mean: Array, rates: Array, seed: int, chunk: Chunk) -> tuple[Array, Array]:

@@ -18,6 +18,7 @@ from ...problems.chunked.problem import ChunkedKMeansProblem, OriginalChunkedPro
 from ...problems.distances import find_nearest_centers
 from ..budget import Budget
 from ..fit_context import FitContext
+from ..kmeans.center_scaling import to_presolved_centers
 from ..kmeans.grid_aggregation import MAX_UNAGGREGATED_POINTS
 from ..kmeans.solve import solve
 from ..loop import run_solver
@@ -76,7 +77,7 @@ def _solve_shard(
         options.budget.create_child(options.budget.effort, seconds),
         original.problem.points,
     )
-    labels = find_nearest_centers(points, original.to_presolved_centers(centers))[0]
+    labels = find_nearest_centers(points, to_presolved_centers(original, centers))[0]
     rng = np.random.default_rng(seed)
     result = solve(original, replace(options, budget=budget), rng, labels.astype(np.int64))
     gain = 1.0 - result.history[-1][2] / (result.history[0][2] or 1.0)

@@ -53,14 +53,11 @@ class CorrelationSDPRelaxation(SDPRelaxation):
         self._positive_sum = float(np.maximum(self.objective_matrix, 0.0).sum())
         self.scale = np.ones(state.problem.n_points)
         self.zero_pairs = np.empty((0, 2), dtype=np.int64)
-        typical = (
-            np.sqrt(np.mean(self.objective_matrix[self.objective_matrix > 0.0] ** 2))
-            if self._positive_sum
-            else 1.0
-        )
-        self.step_size = _STEP_SIZE * float(typical)
+        positive = self.objective_matrix[self.objective_matrix > 0.0]
+        rms_weight = np.sqrt(np.mean(positive**2)) if self._positive_sum else 1.0
+        self.step_size = _STEP_SIZE * float(rms_weight)
 
-    def estimate_multiplier(self) -> Array:
+    def estimate_multiplier(self, pool_diagonal: Array | float) -> Array:
         return np.maximum(-self.objective_matrix, 0.0)
 
     def project_spectrum(self, values: Array) -> Array:
@@ -72,7 +69,12 @@ class CorrelationSDPRelaxation(SDPRelaxation):
         )
 
     def build_proof(
-        self, pair_weights: Array, cuts: Array, cut_weights: Array, diagonal: Array
+        self,
+        pair_weights: Array,
+        cuts: Array,
+        cut_weights: Array,
+        diagonal: Array,
+        step_size: float,
     ) -> CorrelationSDPProof:
         return CorrelationSDPProof(pair_weights, cuts, cut_weights, self._clip_threshold, diagonal)
 

@@ -13,6 +13,7 @@ from sklearn.utils import gen_batches
 from sklearn.utils.extmath import randomized_svd
 
 from ..._utils.jit import jit_fastmath
+from ..._utils.labels import sample_indices
 from ..._utils.threads import map_in_threads
 from ..._utils.typing import Array
 from ...certificate.kmeans.low_rank_dual import MAX_WIDTH, LowRankDualProof
@@ -23,7 +24,6 @@ from ..method import SolverOptions
 from ..progress import Progress, ProgressIterator, WorkGenerator
 from ..state import SolverState, run_until_gap_closed
 from .heuristics.hartigan import run_hartigan
-from .heuristics.swap_search import sample_indices
 
 # The first annealing run has the steps that this work buys, within limits. Each later one has three
 # times as many, and a higher rank.

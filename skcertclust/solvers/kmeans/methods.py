@@ -6,7 +6,6 @@ import numpy as np
 
 from ...certificate.kmeans import lagrangian
 from ...problems.kmeans.problem import KMeansProblem
-from ...problems.kmeans.size_limits import SizeLimitedProblem
 from ..branch_and_bound import run_branch_and_bound
 from ..cost_model import estimate_work
 from ..method import BoundingMethod, SolverOptions, WarmUp, check_method_applies
@@ -16,8 +15,7 @@ from ..state import SolverState
 from . import low_rank_dual
 from .column_generation.solver import MAX_LOW_DIMENSION, run_column_generation
 from .decomposition_bound import run_decomposition_bound
-from .sdp_relaxation import KMeansSDPRelaxation
-from .size_branching import select_kmeans_branching
+from .sdp_relaxation import KMeansSDPRelaxation, select_kmeans_branching
 from .size_relaxation import solve_without_limits
 
 # Exact pricing is fast up to the first effective dimension, and impractical past the second.
@@ -27,7 +25,7 @@ _LOW_DIMENSION, _HIGH_DIMENSION, _MAX_PRICED_POINTS = 3.5, 12.0, 10_000
 # Past this many points, batches give a bound well before the relaxation of all points does.
 _MIN_BATCHED_POINTS = 1500
 
-# Size limits slow exact pricing. Past both of these counts, it only delays the SDP.
+# Constraints slow exact pricing. Past both of these counts, it only delays the SDP.
 _MAX_LIMITED_FEATURES, _MAX_LIMITED_CLUSTERS = 8, 3
 
 _DIMENSION_SAMPLE_SIZE = 2000
@@ -49,9 +47,9 @@ def _compute_effective_dimension(state: SolverState[KMeansProblem]) -> float:
 
 
 def _should_use_batches(problem: KMeansProblem) -> bool:
-    """Batches ignore size limits, so with limits the relaxation of all points runs where it can."""
-    has_limits = isinstance(problem, SizeLimitedProblem)
-    return problem.n_points > (cutting_plane.MAX_POINTS if has_limits else _MIN_BATCHED_POINTS)
+    """Batches relax constraints, so with any, the relaxation of all points runs where it can."""
+    is_constrained = bool(problem.constraints)
+    return problem.n_points > (cutting_plane.MAX_POINTS if is_constrained else _MIN_BATCHED_POINTS)
 
 
 def _estimate_sdp_warmup(state: SolverState[KMeansProblem], _: SolverOptions) -> WarmUp:
@@ -66,7 +64,7 @@ def _estimate_lagrangian_warmup(
     state: SolverState[KMeansProblem], options: SolverOptions
 ) -> WarmUp | None:
     dimension, n_points = _compute_effective_dimension(state), state.problem.n_points
-    if isinstance(state.problem, SizeLimitedProblem) and not _should_use_batches(state.problem):
+    if state.problem.constraints and not _should_use_batches(state.problem):
         k, d = state.problem.n_clusters, state.problem.n_features
         if n_points > _MIN_BATCHED_POINTS and d > MAX_LOW_DIMENSION:
             return None  # the SDP needs the whole default budget for its first bound

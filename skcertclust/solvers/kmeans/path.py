@@ -11,14 +11,13 @@ from ..._utils.threads import manage_threads
 from ..._utils.typing import Array
 from ...certificate.checker import Checker
 from ...certificate.kmeans.closed_form import KMeansClosedFormProof
-from ...certificate.kmeans.lagrangian import KMeansLagrangianProof, SizeLimitedLagrangianProof
+from ...certificate.kmeans.lagrangian import KMeansLagrangianProof
 from ...certificate.kmeans.low_rank_dual import SpectralProof
 from ...certificate.kmeans.outlier_reduction import OutlierProof
 from ...certificate.proof import Proof
 from ...problems.distances import find_nearest_centers
-from ...problems.kmeans.original import OriginalKMeansProblem
+from ...problems.kmeans.original import OriginalKMeansProblem, SampleConstraint
 from ...problems.kmeans.problem import KMeansProblem
-from ...problems.kmeans.size_limits import SizeLimitedProblem, SizeLimits
 from ..budget import Budget, read_clock
 from ..cost_model import estimate_work
 from ..fit_context import FitContext
@@ -27,8 +26,8 @@ from ..progress import run_to_completion
 from ..result import SolveResult
 from ..state import SolverState
 from .column_generation.solver import MAX_LOW_DIMENSION, DualWarmStart
+from .constraint_registry import create_handler
 from .grid_aggregation import MAX_UNAGGREGATED_POINTS
-from .heuristics.assignment import solve_assignment
 from .heuristics.hartigan import estimate_assignment_work
 from .heuristics.initialization import estimate_lloyd_work, find_initial_labels
 from .heuristics.swap_search import add_centers, remove_centers, try_centers
@@ -62,9 +61,11 @@ def _estimate_report_work(problem: KMeansProblem) -> float:
     )
 
 
-def _with_n_clusters(problem: KMeansProblem, k: int, limits: SizeLimits | None) -> KMeansProblem:
+def _with_n_clusters(
+    problem: KMeansProblem, k: int, constraints: Sequence[SampleConstraint]
+) -> KMeansProblem:
     result = KMeansProblem(problem.points, problem.weights, k, n_samples=problem.n_samples)
-    return result if limits is None else SizeLimitedProblem.from_samples(result, limits)
+    return result.replace_constraints(tuple(each.build_constraint(result) for each in constraints))
 
 
 def _transfer_centers(
@@ -84,12 +85,10 @@ def _select_transferable_proofs(
 ) -> list[Proof]:
     """The neighbor's proof if it could raise the dual bound, copied to drop its cached result."""
     proof, k = neighbor.proof, state.problem.n_clusters
-    if isinstance(proof, SizeLimitedLagrangianProof):  # the tightened limits may differ
-        is_useful = False
-    elif isinstance(proof, KMeansLagrangianProof):  # slow to check, but its bound is known
-        is_useful = (
-            state.problem.weights @ proof.duals - k * proof.pricing_upper_bound > state.dual_bound
-        )
+    if isinstance(proof, KMeansLagrangianProof):
+        # It is slow to check, but its bound is known unless it uses constraints, which vary with k.
+        bound = state.problem.weights @ proof.duals - k * proof.pricing_upper_bound
+        is_useful = not proof.constraint_kinds and bound > state.dual_bound
     elif isinstance(proof, OutlierProof):
         is_useful = len(proof.outliers) < k
     else:  # the one-pass bounds were tried at each k
@@ -136,7 +135,7 @@ def _iter_neighbor_pairs(
 
 def _find_incumbents(
     problem: KMeansProblem,
-    limits: SizeLimits | None,
+    constraints: Sequence[SampleConstraint],
     ks: Sequence[int],
     rng: np.random.Generator,
     deadline: float,
@@ -149,7 +148,7 @@ def _find_incumbents(
     states: list[SolverState[KMeansProblem]] = []
     iterations, work, reserve, search_seconds = [], 0.0, 0.0, 0.0
     for k in ks:
-        current, start_time = _with_n_clusters(problem, k, limits), read_clock()
+        current, start_time = _with_n_clusters(problem, k, constraints), read_clock()
         report_work = is_reported * _estimate_report_work(current)
         is_late = start_time + search_seconds + reserve + report_work > deadline
         if is_late and (work + reserve > _GRACE_WORK or (states and start_time > deadline + 0.5)):
@@ -166,7 +165,7 @@ def _find_incumbents(
 
 def cluster_resample(
     problem: KMeansProblem,
-    limits: SizeLimits | None,
+    constraints: Sequence[SampleConstraint],
     ks: Sequence[int],
     n_draws: int,
     evaluation_indices: Array,
@@ -178,21 +177,20 @@ def cluster_resample(
     counts = rng.multinomial(n_draws, problem.weights / problem.weights.sum())
     drawn = np.flatnonzero(counts)
     weights = counts[drawn] / counts.max()
-    if limits is not None:  # equal samples may go to different clusters
+    if constraints:  # equal samples may go to different clusters
         drawn, weights = np.repeat(drawn, counts[drawn]), np.ones(n_draws)
     resample = KMeansProblem(problem.points[drawn], weights, 1)
     points = problem.points[evaluation_indices]
 
     def label_points(state: SolverState[KMeansProblem]) -> Array:
         centers = state.problem.compute_centroids(state.incumbent)[0][np.unique(state.incumbent)]
-        if limits is None:
+        if not constraints:
             return find_nearest_centers(points, centers)[0]
-        assignment = run_to_completion(solve_assignment(problem, centers, limits))
-        return assignment.labels[evaluation_indices]
+        return create_handler(problem).assign_points(centers)[evaluation_indices]
 
     with manage_threads():
         states, _ = _find_incumbents(
-            resample, limits, ks, rng, budget.clock_deadline, is_reported=False
+            resample, constraints, ks, rng, budget.clock_deadline, is_reported=False
         )
         return [label_points(state) for state in states]
 
@@ -208,7 +206,7 @@ def solve_path(
     The list omits the largest ``ks`` if the time limit does not allow their initial search.
     """
     deadline = options.budget.clock_deadline
-    starts, iterations = _find_incumbents(original.problem, original.size_limits, ks, rng, deadline)
+    starts, iterations = _find_incumbents(original.problem, original.constraints, ks, rng, deadline)
     deadline -= sum(_estimate_report_work(start.problem) for start in starts)
     originals: list[OriginalKMeansProblem] = []
     results: list[SolveResult] = []

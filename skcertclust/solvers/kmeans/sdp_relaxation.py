@@ -1,20 +1,20 @@
 """The relaxation of Peng and Wei (2007): 0 <= Z <= I, Z s = s and trace Z = k, for s = sqrt(w)."""
 
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from ..._utils.jit import jit_fastmath
 from ..._utils.typing import Array
-from ...certificate.kmeans.size_limited_sdp import SizeLimitedSDPProof
+from ...certificate.proof import Proof
 from ...certificate.sdp_dual import KMeansSDPProof, compute_clipped_gram
 from ...problems.kmeans.problem import KMeansProblem
-from ...problems.kmeans.size_limits import SizeLimitedProblem
-from ..progress import ProgressIterator, run_to_completion
+from ..branch_and_bound import Branching, select_pair_branching
+from ..progress import ProgressIterator
+from ..sdp.cutting_plane import SDPNodeSolver
 from ..sdp.relaxation import SDPRelaxation
 from ..state import SolverState
-from .heuristics.assignment import solve_assignment
+from .constraint_registry import create_handler, create_handlers
 from .heuristics.primal_rounding import round_embedding
 
 # In units of the cost for each cluster: the step size, and the first dual of "k clusters".
@@ -22,10 +22,6 @@ _STEP_SIZE, _CARDINALITY_DUAL = 4.0, 0.6
 
 # Multipliers are stored in 16 bits if that is expected to widen the gap by less than this fraction.
 _MAX_QUANTIZATION_LOSS = 0.02
-
-# With size limits the top eigenvalues can be negative, and the checker counts those as 0. The dual
-# of the trace raises them by this multiple of their scale, which changes the bound in no other way.
-_TRACE_DUAL = 10.0
 
 
 @jit_fastmath
@@ -51,15 +47,16 @@ class KMeansSDPRelaxation(SDPRelaxation):
         self._cost = min(state.primal_bound, 2.0 * state.cutoff_bound)
         # No good clustering joins a pair that costs more, and far pairs would dominate the rest.
         self._clip_threshold = 2.0 * self._cost
-        self.objective_matrix = compute_clipped_gram(problem, self._clip_threshold)
+        self.objective_matrix = compute_clipped_gram(
+            problem.compute_distance_lower_bounds(), problem.weights, self._clip_threshold
+        )
         self.scale = np.sqrt(problem.weights)
         self.zero_pairs = np.unique(np.sort(problem.cannot_link_pairs, axis=1), axis=0)
         self.step_size = _STEP_SIZE * self._cost / problem.n_clusters
-        if isinstance(problem, SizeLimitedProblem):
-            self.weight_ranges = problem.get_size_ranges() * problem.unit_weight
-            self.weight_ratio = problem.min_weight / problem.max_weight
+        self.pools = [pool for each in create_handlers(problem) for pool in each.create_cut_pools()]
+        self.tuning = create_handler(problem).sdp_tuning
 
-    def estimate_multiplier(self) -> Array:
+    def estimate_multiplier(self, pool_diagonal: Array | float) -> Array:
         """It cancels the distances between clusters, less a Lagrangian dual for each point."""
         problem, labels, scale = self.state.problem, self.state.incumbent, self.scale
         totals = np.bincount(labels, problem.weights)[labels]
@@ -68,20 +65,11 @@ class KMeansSDPRelaxation(SDPRelaxation):
         mean_distances = -2.0 * sums / (scale * totals)
         variances = 0.5 * np.bincount(labels, problem.weights * mean_distances)[labels] / totals
         cardinality_dual = _CARDINALITY_DUAL * self._cost / problem.n_clusters
-        if self.weight_ranges is not None:
-            mean_distances -= self.diagonal_duals / totals
+        mean_distances -= pool_diagonal / totals
         duals = -0.5 * scale * (mean_distances - variances + cardinality_dual / totals)
         multiplier = np.c_[duals, scale] @ np.array([scale, duals])
         multiplier -= self.objective_matrix
         return np.maximum(multiplier, 0.0, out=multiplier)
-
-    @cached_property
-    def diagonal_duals(self) -> Array:
-        """The potential of each point's cluster in the assignment step, times its weight."""
-        problem, labels = self.state.problem, self.state.incumbent
-        centers = problem.compute_centroids(labels)[0]
-        assignment = run_to_completion(solve_assignment(problem, centers, problem.size_limits))
-        return (assignment.potentials * np.bincount(labels, problem.weights))[labels]
 
     def project_spectrum(self, values: Array) -> Array:
         result = np.empty_like(values)
@@ -90,26 +78,31 @@ class KMeansSDPRelaxation(SDPRelaxation):
 
     def estimate_bound(self, values: Array, rayleigh_quotient: float, constant: float) -> float:
         top_values = values[: self.state.problem.n_clusters - 1]
-        if self.weight_ranges is None:
+        if not any(pool.fixes_trace for pool in self.pools):
             top_values = np.maximum(top_values, 0.0)
         return float(constant - rayleigh_quotient - top_values.sum())
 
     def build_proof(
-        self, pair_weights: Array, cuts: Array, cut_weights: Array, diagonal: Array
-    ) -> KMeansSDPProof:
-        if self.weight_ranges is not None:
-            trace_dual = _TRACE_DUAL * (self._cost + float(np.abs(diagonal).max()))
-            return SizeLimitedSDPProof(
-                pair_weights, cuts, cut_weights, self._clip_threshold, diagonal, trace_dual
-            )
+        self,
+        pair_weights: Array,
+        cuts: Array,
+        cut_weights: Array,
+        diagonal: Array,
+        step_size: float,
+    ) -> Proof:
         # Rounding to multiples of the unit adds a random matrix of norm 2 sqrt(n / 12) units.
         problem, unit = self.state.problem, float(np.abs(pair_weights).max(initial=0.0)) / 32767
         loss = (problem.n_clusters - 1) * unit * np.sqrt(problem.n_points / 3.0)
-        if not unit > 1e-20 or loss > _MAX_QUANTIZATION_LOSS * self._expected_gap * self._cost:
-            return KMeansSDPProof(pair_weights, cuts, cut_weights, self._clip_threshold)
-        quantized = np.rint(pair_weights / unit).astype(np.int16)
-        cut_weights = cut_weights.astype(np.float32)
-        return KMeansSDPProof(quantized, cuts, cut_weights, self._clip_threshold, pair_unit=unit)
+        pair_unit = None
+        if unit > 1e-20 and loss <= _MAX_QUANTIZATION_LOSS * self._expected_gap * self._cost:
+            pair_weights, pair_unit = np.rint(pair_weights / unit).astype(np.int16), unit
+            cut_weights = cut_weights.astype(np.float32)
+        proof: Proof = KMeansSDPProof(
+            pair_weights, cuts, cut_weights, self._clip_threshold, pair_unit=pair_unit
+        )
+        for pool in self.pools:
+            proof = pool.extend_proof(proof, step_size, self._cost)
+        return proof
 
     def round_solution(self, factor: Array, work_limit: float) -> ProgressIterator:
         return round_embedding(self.state, factor / self.scale[:, None], work_limit)
@@ -124,3 +117,11 @@ class KMeansSDPRelaxation(SDPRelaxation):
         weights = np.outer(self.scale, self.scale)
         weights[*self.zero_pairs.T] = weights[*self.zero_pairs.T[::-1]] = 0.0
         return weights
+
+
+def select_kmeans_branching(solver: SDPNodeSolver) -> Branching | None:
+    """The first branching that a constraint proposes, or else one on a pair."""
+    for handler in create_handlers(solver.state.problem):
+        if branching := handler.select_branching(solver.solver.factor):
+            return branching
+    return select_pair_branching(solver)

@@ -21,7 +21,7 @@ def solve_without_limits(
     With ``only_while_feasible``, stop once it finds a better clustering that violates the limits,
     since it can then no longer close the gap.
     """
-    if (problem := state.problem.drop_size_limits()) is state.problem:
+    if (problem := state.problem.relax_constraints()) is state.problem:
         yield from routine(state)
         return
     relaxed = SolverState(problem, state.incumbent, state.gap_tol, state.rng)

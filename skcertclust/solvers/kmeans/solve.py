@@ -10,7 +10,6 @@ from ...certificate.kmeans import enumeration
 from ...certificate.proof import Proof
 from ...problems.kmeans.original import OriginalKMeansProblem
 from ...problems.kmeans.problem import KMeansProblem
-from ...problems.kmeans.size_limits import SizeLimitedProblem
 from ..loop import run_solver
 from ..method import SolverOptions
 from ..portfolio import PortfolioEntry, run_portfolio, select_methods
@@ -18,6 +17,7 @@ from ..progress import Progress, ProgressIterator, run_with_work_limit
 from ..result import SolveResult
 from ..state import SolverState
 from .column_generation.solver import DualWarmStart, run_column_generation
+from .enumeration_labels import find_optimal_labels
 from .grid_aggregation import solve_on_grids
 from .heuristics.initialization import (
     estimate_search_work,
@@ -64,7 +64,7 @@ def _run_primal_search(
 
 def _solve_by_enumeration(state: SolverState[KMeansProblem]) -> ProgressIterator:
     """Closes the gap on a few points, also where extreme weights defeat the iterative methods."""
-    has_improved = state.update_incumbent(enumeration.find_optimum(state.problem)[0])
+    has_improved = state.update_incumbent(find_optimal_labels(state.problem))
     yield Progress(enumeration.estimate_work(state.problem))
     if has_improved:  # the closed form goes first, because it also proves uniqueness
         yield try_closed_form(state)
@@ -81,21 +81,21 @@ def run_stages(
     problem, k, method = state.problem, state.problem.n_clusters, options.method
     if k == 1 or problem.n_points <= k:
         return
-    initial_cost, has_limits = state.primal_bound, isinstance(problem, SizeLimitedProblem)
+    initial_cost, is_constrained = state.primal_bound, bool(problem.constraints)
     for hint in hints:
         yield state.update_dual_bound(hint)
-    if has_limits and has_inactive_limits(state):
+    if is_constrained and has_inactive_limits(state):
         stages = partial(
             run_stages, options=options, search_work=search_work, hints=(), warm_start=warm_start
         )
         yield from solve_without_limits(state, stages, only_while_feasible=True)
-    if warm_start and not has_limits:
+    if warm_start and not is_constrained:
         # The incumbent is good already, and closing the gap makes a search needless.
         yield from try_centers(state, problem.compute_centroids(state.incumbent)[0])
         steps = run_column_generation(state, warm_start)
         yield from run_with_work_limit(steps, warm_start.work_limit)
     has_searched = False
-    if method in ("auto", "prices") and not has_limits:
+    if method in ("auto", "prices") and not is_constrained:
         prove = partial(_run_bounding_methods, options=SolverOptions("prices"))
         has_searched = yield from solve_on_grids(state, _run_primal_search, prove)
     if not has_searched:
@@ -106,7 +106,7 @@ def run_stages(
     if method == "auto" and problem.n_points <= enumeration.MAX_POINTS:
         yield from _solve_by_enumeration(state)
         return
-    can_reduce = problem.n_points > _MAX_POINTS_WITH_OUTLIERS and not has_limits
+    can_reduce = problem.n_points > _MAX_POINTS_WITH_OUTLIERS and not is_constrained
     if can_reduce and len(outliers := find_forced_singletons(state)):
         yield from solve_without_outliers(
             state, outliers, partial(_run_bounding_methods, options=options)

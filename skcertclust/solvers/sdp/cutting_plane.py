@@ -26,13 +26,7 @@ _ITERATIONS_PER_SEPARATION, _CUTS_PER_POINT = 6, 4
 # float32 halves the work, and resolves gaps down to this.
 _MIN_FLOAT32_GAP = 2e-5
 
-# (min_rounds, min_gain) over the last third of the rounds. A child node branches sooner.
-_ROOT_STALL, _NODE_STALL = (10, 0.12), (3, 0.25)
-
-# With size limits the bound converges slowly and unevenly, and early branching gains nothing.
-_LIMITED_ROOT_STALL, _LIMITED_NODE_STALL = (40, 0.05), (8, 0.15)
-
-# The solver works this many times as long as a check takes, before the first and between the rest.
+# The solver's work before the first check and between later ones, in multiples of a check's work.
 _WORK_TO_FIRST_CHECK, _WORK_PER_CHECK = 1.0, 4.0
 
 # A check before the end must promise to narrow the gap to this fraction.
@@ -92,9 +86,8 @@ class SDPNodeSolver:
         state, solver = self.state, self.solver
         yield Progress(estimate_setup_work(solver.n_points))
         check_work = estimate_check_work(solver.n_points)
-        stall = _ROOT_STALL if self._is_root else _NODE_STALL
-        if solver.relaxation.weight_ranges is not None:
-            stall = _LIMITED_ROOT_STALL if self._is_root else _LIMITED_NODE_STALL
+        tuning = solver.relaxation.tuning
+        stall = tuning.root_stall if self._is_root else tuning.node_stall
         detector = StallDetector(*stall, window=1 / 3)
         work_done = work_at_check = work_at_rounding = checked_bound = estimate_bias = 0.0
         has_stalled = False

@@ -4,9 +4,11 @@ It is slow, and independent of our own solver.
 """
 
 import time
+from typing import Any
 
 import numpy as np
 
+from ..._utils.typing import Array
 from ..._utils.warning_filters import ignore_warning
 from ..cost_model import estimate_work
 from ..progress import Progress, ProgressIterator, count_work, run_to_completion
@@ -24,12 +26,8 @@ def solve_with_cvxpy(relaxation: SDPRelaxation, deadline: float) -> ProgressIter
     n_points, unit = len(relaxation.scale), relaxation.step_size
     Z = cvxpy.Variable((n_points, n_points), PSD=True)
     constraints = [Z[np.triu_indices(n_points, 1)] >= 0, *relaxation.build_spectral_constraints(Z)]
-    if (limits := relaxation.weight_ranges) is not None:
-        weights = relaxation.scale**2
-        constraints += [
-            cvxpy.diag(Z) >= weights / limits[:, 1],
-            cvxpy.diag(Z) <= weights / limits[:, 0],
-        ]
+    pool_constraints = [pool.build_cvxpy_constraints(Z) for pool in relaxation.pools]
+    constraints += [each for group in pool_constraints for each in group]
     objective = cvxpy.sum(cvxpy.multiply(relaxation.objective_matrix / unit, Z))
     with ignore_warning("Solution may be inaccurate"):  # the checker decides
         try:
@@ -42,12 +40,17 @@ def solve_with_cvxpy(relaxation: SDPRelaxation, deadline: float) -> ProgressIter
             return
     if constraints[0].dual_value is None or Z.value is None or not np.isfinite(Z.value).all():
         return
-    # Each entry above the diagonal stands for two of the symmetric multiplier.
-    pair_weights = np.nan_to_num(np.atleast_1d(constraints[0].dual_value)) * (unit / 2.0)
-    duals = [np.nan_to_num(np.atleast_1d(each.dual_value)) * unit for each in constraints]
-    diagonal = duals[1] if limits is None else duals[-2] - duals[-1]
+
+    def read_duals(group: list[Any]) -> list[Array]:
+        return [np.nan_to_num(np.atleast_1d(each.dual_value)) * unit for each in group]
+
+    for pool, group in zip(relaxation.pools, pool_constraints):
+        pool.set_cvxpy_duals(read_duals(group))
+    pair_duals, diagonal = read_duals(constraints[:2])
     no_cuts = np.empty((0, 3), dtype=np.int8), np.empty(0)
-    relaxation.state.update_dual_bound(relaxation.build_proof(pair_weights, *no_cuts, diagonal))
+    # Each entry above the diagonal stands for two of the symmetric multiplier.
+    proof = relaxation.build_proof(pair_duals / 2.0, *no_cuts, diagonal, 1.0)
+    relaxation.state.update_dual_bound(proof)
     values, vectors = np.linalg.eigh(np.asarray(Z.value))
     rounding = relaxation.round_solution(vectors * np.sqrt(values.clip(0.0)), _ROUNDING_WORK)
     _, work = run_to_completion(count_work(rounding))

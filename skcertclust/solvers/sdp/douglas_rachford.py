@@ -7,11 +7,10 @@ inequalities and the multiplier t (max(-S, 0) + K). One iteration is
     Z = projection of |S| + K + C / t onto the spectral set
     S += overrelaxation * (Z - Y)
 
-followed by an update of K, which includes the inequalities of any size limits. Only upper triangles
+followed by an update of K, which includes the cuts in the relaxation's pools. Only upper triangles
 are kept up to date.
 """
 
-from dataclasses import replace
 from typing import Self
 
 import numpy as np
@@ -19,14 +18,10 @@ import numpy as np
 from ..._utils.jit import jit_fastmath
 from ..._utils.labels import downcast_integers, renumber_labels
 from ..._utils.typing import Array
-from ...certificate.kmeans.size_limited_sdp import SizeLimitedSDPProof
 from ...certificate.proof import Proof
 from ..cost_model import estimate_work
-from .block_krylov import BlockKrylovEigensolver
 from .panels import RowPanels, compute_gram_panel
-from .rayleigh_ritz import RayleighRitzEigensolver
 from .relaxation import SDPRelaxation
-from .size_cuts import SizeCutPool
 from .triangle_cuts import TriangleCutPool
 
 _OVERRELAXATION = 1.7
@@ -38,14 +33,11 @@ _ZERO_PENALTY = 10.0
 # Separation tries this many times as many candidates as it may add cuts.
 _TRIES_PER_CUT = 4
 
-# The basis exceeds the rank by a few vectors and a fraction, so that it can follow a rising rank.
+# The basis exceeds the rank by _EXTRA_VECTORS plus _EXTRA_FRACTION of it, to follow a rising rank.
 _EXTRA_VECTORS, _EXTRA_FRACTION = 8, 0.22
 
-# The dual should move this many times as far as the primal. The step corrects a power of the error.
-_TARGET_RATIO, _DAMPING = 1 / 0.35, 0.3
-
-# The duals of size limits are large and their residuals small, so they need a larger step.
-_LIMITED_TARGET_RATIO = 2.0
+# The step size corrects this power of the error in the ratio of the dual's move to the primal's.
+_DAMPING = 0.3
 
 
 @jit_fastmath
@@ -99,17 +91,15 @@ class DouglasRachfordSolver:
         vectors: Array,
         cuts: TriangleCutPool,
         is_threaded: bool,
-        size_cuts: SizeCutPool | None,
     ):
-        self._size_cuts = size_cuts
+        self._pools = relaxation.pools
         self.relaxation, self.step_size, self.cuts = relaxation, step_size, cuts
         self.n_points, self._has_unit_diagonal = len(iterate), relaxation.has_unit_diagonal
         self._iterate, self._is_threaded = np.triu(iterate), is_threaded
         self._panels = RowPanels(self.n_points, is_threaded)
         direction = (relaxation.scale / np.linalg.norm(relaxation.scale)).astype(iterate.dtype)
         self._deflated = direction[None][: not self._has_unit_diagonal]
-        eigensolver_type = BlockKrylovEigensolver if size_cuts is None else RayleighRitzEigensolver
-        self._eigensolver = eigensolver_type(vectors, self._deflated, self._panels)
+        self._eigensolver = relaxation.tuning.eigensolver(vectors, self._deflated, self._panels)
         self._offset, self._scratch = np.zeros_like(iterate), np.zeros_like(iterate)  # K + C / t, Z
         self._snapshot: tuple[Array, Array] | None = None
         self.factor = vectors.T
@@ -124,7 +114,8 @@ class DouglasRachfordSolver:
         indicators = (np.arange(labels.max() + 1)[:, None] == labels) * scale
         if not relaxation.has_unit_diagonal:
             indicators /= np.linalg.norm(indicators, axis=1, keepdims=True)
-        iterate = relaxation.estimate_multiplier() / -step_size
+        pool_diagonal = sum(pool.initialize_duals(state, step_size) for pool in relaxation.pools)
+        iterate = relaxation.estimate_multiplier(pool_diagonal) / -step_size
         entries = indicators.sum(axis=0)
         np.multiply(entries[:, None], entries, out=iterate, where=labels[:, None] == labels)
         if relaxation.has_unit_diagonal:  # the closed form's diagonal, which keeps the incumbent
@@ -136,12 +127,8 @@ class DouglasRachfordSolver:
         cuts = TriangleCutPool(
             np.empty((0, 3), np.int64), np.empty(0, dtype), scale, relaxation.has_unit_diagonal
         )
-        size_cuts = None
-        if relaxation.weight_ranges is not None:
-            size_cuts = SizeCutPool(relaxation)
-            size_cuts.diagonal_duals = relaxation.diagonal_duals / step_size
         iterate, vectors = iterate.astype(dtype), vectors.astype(dtype)
-        return cls(relaxation, iterate, step_size, vectors, cuts, is_threaded, size_cuts)
+        return cls(relaxation, iterate, step_size, vectors, cuts, is_threaded)
 
     def create_child(self, relaxation: SDPRelaxation, index_map: Array, i: int, j: int) -> Self:
         """A warm start after branching on (i, j), where point p has become ``index_map[p]``."""
@@ -163,10 +150,9 @@ class DouglasRachfordSolver:
         )
         cuts = self.cuts.remap_points(index_map, relaxation.scale)
         iterate = np.ascontiguousarray(iterate)
-        size_cuts = self._size_cuts and self._size_cuts.remap_points(index_map, relaxation)
-        return type(self)(
-            relaxation, iterate, self.step_size, vectors, cuts, self._is_threaded, size_cuts
-        )
+        for pool, parent_pool in zip(relaxation.pools, self._pools, strict=True):
+            pool.inherit_duals(parent_pool, index_map)
+        return type(self)(relaxation, iterate, self.step_size, vectors, cuts, self._is_threaded)
 
     def _estimate_pass_work(self, n_passes: float) -> float:
         """The work of streaming this many upper triangles."""
@@ -195,19 +181,22 @@ class DouglasRachfordSolver:
         self.factor = factor.T
         work = self._estimate_pass_work(4) + estimate_work(float32_flops=scratch.nbytes * rank / 3)
         work = work / self._panels.speedup + eigensolver.work + estimate_work(python_calls=20)
-        if self._size_cuts is None:
-            return work + self.cuts.project_iterate(iterate, self._offset, _HILDRETH_PASSES)
-        work += self._size_cuts.project_iterate(iterate, self._offset)
-        for _ in range(_HILDRETH_PASSES):  # both pools move the diagonal, so their passes alternate
-            work += self.cuts.project_iterate(iterate, self._offset, 1)
-            work += self._size_cuts.project_iterate(iterate, self._offset)
+        # All pools move the diagonal, so their passes alternate with those over the triangle cuts.
+        n_rounds = _HILDRETH_PASSES if self._pools else 1
+        work += self._project_onto_pools()
+        for _ in range(n_rounds):
+            work += self.cuts.project_iterate(iterate, self._offset, _HILDRETH_PASSES // n_rounds)
+            work += self._project_onto_pools()
         return work
+
+    def _project_onto_pools(self) -> float:
+        return sum(pool.project_iterate(self._iterate, self._offset) for pool in self._pools)
 
     def separate_cuts(self, cuts_per_point: int) -> float:
         """Call it right after an iteration, while the scratch matrix holds Z."""
         max_new, n_tries = cuts_per_point * self.n_points, _TRIES_PER_CUT * cuts_per_point
         rng = self.relaxation.state.rng
-        work = self._size_cuts.separate_cuts(self._scratch) if self._size_cuts else 0.0
+        work = sum(pool.separate_cuts(self._scratch) for pool in self._pools)
         return work + self.cuts.separate_cuts(self._scratch, max_new, n_tries, self._panels, rng)
 
     def set_step_size(self, step_size: float) -> float:
@@ -223,9 +212,8 @@ class DouglasRachfordSolver:
         self._offset[zero_pairs] -= _ZERO_PENALTY
         self.cuts.weights /= factor
         self.cuts.add_to_matrix(self._offset)
-        if self._size_cuts:
-            self._size_cuts.divide_duals(factor)
-            self._size_cuts.add_to_matrix(self._offset)
+        for pool in self._pools:
+            pool.rescale_duals(factor, self._offset)
         return self._estimate_pass_work(6) + estimate_work(scalar_ops=8 * len(self.cuts))
 
     def adapt_step_size(self) -> float:
@@ -237,12 +225,10 @@ class DouglasRachfordSolver:
             primal_move = np.linalg.norm(primal - self._snapshot[0])
             dual_move = np.linalg.norm(dual - self._snapshot[1])
             if min(primal_move, dual_move) > 100.0 * np.finfo(primal.dtype).eps:
-                target_ratio = _LIMITED_TARGET_RATIO if self._size_cuts else _TARGET_RATIO
+                target_ratio = self.relaxation.tuning.target_ratio
                 factor = np.clip((dual_move / primal_move / target_ratio) ** _DAMPING, 0.5, 2.0)
-                work, dual = (
-                    self.set_step_size(self.step_size * float(factor)),
-                    self._compute_dual(),
-                )
+                work = self.set_step_size(self.step_size * float(factor))
+                dual = self._compute_dual()
         self._snapshot = primal, dual
         return work + self._estimate_pass_work(30)
 
@@ -254,8 +240,6 @@ class DouglasRachfordSolver:
         return dual
 
     def _compute_diagonal_duals(self) -> Array:
-        if self._size_cuts:
-            return self.step_size * self._size_cuts.diagonal_duals
         return self.step_size * (self._iterate.diagonal().astype(np.float64) - 1.0)
 
     def estimate_bound(self) -> tuple[float, float]:
@@ -268,9 +252,7 @@ class DouglasRachfordSolver:
         else:
             u = self._deflated[0]
             rayleigh_quotient = 2.0 * float(u @ dual @ u) - float(dual.diagonal() @ u**2)
-            constant = (
-                self.step_size * self._size_cuts.compute_constant() if self._size_cuts else 0.0
-            )
+            constant = self.step_size * sum(pool.compute_constant() for pool in self._pools)
         values = self._eigensolver.compute_eigenpairs(dual, is_thorough=True)[0].astype(np.float64)
         estimate = self.relaxation.estimate_bound(
             self.step_size * values, self.step_size * rayleigh_quotient, constant
@@ -286,10 +268,6 @@ class DouglasRachfordSolver:
         is_active = self.cuts.weights > 0
         cut_weights = self.step_size * (self.cuts.weights / self.cuts.norms)[is_active]
         cuts = downcast_integers(self.cuts.triples[is_active])
-        proof = self.relaxation.build_proof(
-            pair_weights, cuts, cut_weights, self._compute_diagonal_duals()
+        return self.relaxation.build_proof(
+            pair_weights, cuts, cut_weights, self._compute_diagonal_duals(), self.step_size
         )
-        if (pool := self._size_cuts) and isinstance(proof, SizeLimitedSDPProof):
-            ratio_duals = self.step_size * pool.weights / pool.norms
-            return replace(proof, ratio_cuts=downcast_integers(pool.pairs), ratio_duals=ratio_duals)
-        return proof

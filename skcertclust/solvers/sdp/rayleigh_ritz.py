@@ -1,6 +1,6 @@
 """Eigenpair tracking for a matrix whose spectrum reaches far below the tracked eigenvalues.
 
-The duals of size limits give such a spectrum. The residual correction of `block_krylov` then
+The duals of a size constraint give such a spectrum. The residual correction of `block_krylov` then
 diverges: on glass with equal sizes it left a gap of 5% where this solver leaves 0.03%.
 """
 

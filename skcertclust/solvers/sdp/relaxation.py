@@ -1,13 +1,70 @@
 """What the SDP solvers need to know about a problem."""
 
 from abc import ABC, abstractmethod
-from functools import cached_property
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NamedTuple, Self
 
 from ..._utils.typing import Array
 from ...certificate.proof import Proof
 from ..progress import ProgressIterator
 from ..state import SolverState
+from .block_krylov import BlockKrylovEigensolver
+
+
+class SDPTuning(NamedTuple):
+    """The settings of the solver that depend on the constraints."""
+
+    eigensolver: type[BlockKrylovEigensolver] = BlockKrylovEigensolver
+    target_ratio: float = 1 / 0.35  # of the distance that the dual moves to that of the primal
+
+    # (min_rounds, min_gain) over the last third of the rounds. A child node branches sooner.
+    root_stall: tuple[int, float] = 10, 0.12
+    node_stall: tuple[int, float] = 3, 0.25
+
+
+class CutPool(ABC):
+    """The inequalities of one constraint, and their duals divided by the solver's step size.
+
+    Its matrix is the sum of the inequalities' matrices times those duals, as an upper triangle.
+    """
+
+    fixes_trace = False  # whether the constraint forbids empty clusters
+
+    @abstractmethod
+    def initialize_duals(self, state: SolverState, step_size: float) -> Array:
+        """Start from the incumbent. Returns the diagonal (n_points,) of the unscaled matrix."""
+
+    @abstractmethod
+    def inherit_duals(self, parent: Self, index_map: Array) -> None:
+        """Start from the active cuts of ``parent``, whose point p has become ``index_map[p]``."""
+
+    @abstractmethod
+    def rescale_duals(self, divisor: float, matrix: Array) -> None:
+        """Divide the duals, and then add the pool's matrix to ``matrix``."""
+
+    @abstractmethod
+    def project_iterate(self, iterate: Array, other: Array) -> float:
+        """Update the duals, and add the change in their matrix to both. Returns the work."""
+
+    @abstractmethod
+    def separate_cuts(self, Z: Array) -> float:
+        """Drop the inactive cuts, and add some that ``Z`` violates. Returns the work."""
+
+    @abstractmethod
+    def compute_constant(self) -> float:
+        """A lower bound on the inner product of the pool's matrix with any feasible Z."""
+
+    @abstractmethod
+    def extend_proof(self, proof: Any, step_size: float, cost: float) -> Proof:
+        """``proof`` with the pool's duals added. ``cost`` is the scale of the objective."""
+
+    @abstractmethod
+    def build_cvxpy_constraints(self, Z: Any) -> list[Any]:
+        """The inequalities that need no separation."""
+
+    @abstractmethod
+    def set_cvxpy_duals(self, duals: list[Array]) -> None:
+        """Take the duals of those inequalities, at a step size of 1."""
 
 
 class SDPRelaxation(ABC):
@@ -19,9 +76,10 @@ class SDPRelaxation(ABC):
     # Either Z has a unit diagonal, or s is an eigenvector of Z with eigenvalue 1.
     has_unit_diagonal: bool
 
-    # With size limits: the least and the greatest sum of s_j^2 over the cluster of each point.
-    weight_ranges: Array | None = None  # (n_points, 2)
-    weight_ratio = 0.0  # of the least to the greatest over any cluster
+    # One for each of the problem's constraints.
+    pools: Sequence[CutPool] = ()
+
+    tuning = SDPTuning()
 
     # The entries of Z that are fixed at 0, as rows (i, j) with i < j.
     zero_pairs: Array
@@ -33,13 +91,8 @@ class SDPRelaxation(ABC):
         self.state = state
 
     @abstractmethod
-    def estimate_multiplier(self) -> Array:
-        """An initial multiplier of Z >= 0, used for the pairs that the incumbent separates."""
-
-    @cached_property
-    def diagonal_duals(self) -> Array:
-        """With size limits, initial duals (n_points,) for those on Z's diagonal."""
-        raise NotImplementedError
+    def estimate_multiplier(self, pool_diagonal: Array | float) -> Array:
+        """A multiplier of Z >= 0 for the pairs that the incumbent separates, given the pools'."""
 
     @abstractmethod
     def project_spectrum(self, values: Array) -> Array:
@@ -55,9 +108,14 @@ class SDPRelaxation(ABC):
 
     @abstractmethod
     def build_proof(
-        self, pair_weights: Array, cuts: Array, cut_weights: Array, diagonal: Array
+        self,
+        pair_weights: Array,
+        cuts: Array,
+        cut_weights: Array,
+        diagonal: Array,
+        step_size: float,
     ) -> Proof:
-        """The proof of these multipliers."""
+        """The proof of these multipliers, and of the pools' duals at ``step_size``."""
 
     @abstractmethod
     def round_solution(self, factor: Array, work_limit: float) -> ProgressIterator:

@@ -6,7 +6,7 @@ of the cardinality constraint. Moving c to the mean of its column never lowers f
 with a flat kernel (Fukunaga and Hostetler, 1975) and one radius for each point. Points are stored
 in blocks with bounding boxes, so that a center skips the blocks that are out of range.
 
-With size limits, each center has a size dual nu, which lowers all its radii until the column's
+With ``weight_limits``, each center has a size dual nu, which lowers its radii until the column's
 weight is within the limits [L, U]. It adds max(nu L, nu U) to the pricing value.
 """
 
@@ -90,7 +90,7 @@ def _search_size_dual(
     distances, n_scans = np.empty(BLOCK_SIZE), 0
     width = _FIRST_WINDOW * (abs(nu) + abs(max_duals[box_distances.argmin()])) + 1e-150
     while width < 1e150:
-        low, high, above, n_slacks = nu - width, nu + width, 0.0, 0
+        low, high, fixed_weight, n_slacks = nu - width, nu + width, 0.0, 0
         for b in range(len(box_distances)):
             if box_distances[b] < max_duals[b] - low:
                 n_scans += _WINDOW_SCANS
@@ -98,13 +98,13 @@ def _search_size_dual(
                 n_inside = 0
                 for i in range(BLOCK_SIZE):
                     slack = duals[b, i] - distances[i]
-                    above += weights[b, i] if slack > high else 0.0
+                    fixed_weight += weights[b, i] if slack > high else 0.0
                     n_inside += (low < slack) & (slack <= high)
                 for i in range(BLOCK_SIZE if n_inside else 0):
                     slack = duals[b, i] - distances[i]
                     buffer[0, n_slacks], buffer[1, n_slacks] = slack, weights[b, i]
                     n_slacks += (low < slack) & (slack <= high)
-        min_weight, max_weight = weight_limits[0] - above, weight_limits[1] - above
+        min_weight, max_weight = weight_limits[0] - fixed_weight, weight_limits[1] - fixed_weight
         nu = find_size_dual(buffer[0], buffer[1], n_slacks, min_weight, max_weight, low, high)
         n_scans += n_slacks // 4
         if low < nu < high:

@@ -51,7 +51,7 @@ def _fill_subproblem(
     box_max: Array,
     duals: Array,
     centers: Array,
-    size_duals: Array,
+    column_offsets: Array,
     subproblem: ProximalSubproblem,
 ) -> tuple[int, int, int]:
     """Write up to the arrays' capacity. Returns n_runs, n_breakpoints and the blocks scanned."""
@@ -70,14 +70,14 @@ def _fill_subproblem(
         for i in range(block_size):
             max_dual, counts[i] = max(max_dual, duals[start + i] + trust_radii[start + i]), 0
         for c in range(n_columns):
-            if box_distances[c, b] >= max_dual - size_duals[c]:
+            if box_distances[c, b] >= max_dual - column_offsets[c]:
                 continue
             n_scans += 1
             compute_block_distances(coordinates, b, centers[c], distances)
             run, value, curvature = last_runs[c], 0.0, 0.0
             for i in range(block_size):
                 point = start + i
-                offset = distances[i] - duals[point] + size_duals[c]
+                offset = distances[i] - duals[point] + column_offsets[c]
                 if offset >= trust_radii[point]:
                     continue
                 curvature += weights[point] * step_sizes[point]
@@ -115,13 +115,13 @@ def build_proximal_subproblem(
     trust_radii: Array,
     step_sizes: Array,
     centers: Array,
-    size_duals: Array,
+    column_offsets: Array,
     capacity: int,
 ) -> tuple[ProximalSubproblem, float]:
     """The subproblem for the columns' ``centers`` (n_columns, n_features), and the work.
 
     ``capacity`` is a guess at the number of runs and of breakpoints. If it is short, it is raised.
-    ``size_duals`` (n_columns,) are added to the squared distances, and stay fixed in this step.
+    ``column_offsets`` (n_columns,) are added to the squared distances, and stay fixed in this step.
     """
     work = 0.0
     while True:
@@ -140,7 +140,7 @@ def build_proximal_subproblem(
             blocks.box_max,
             duals,
             centers,
-            size_duals,
+            column_offsets,
             subproblem,
         )
         work += estimate_work(

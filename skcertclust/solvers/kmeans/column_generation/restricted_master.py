@@ -8,26 +8,24 @@ import numpy as np
 from scipy.spatial import KDTree
 from scipy.spatial.distance import cdist
 
+from ...._utils.labels import sample_indices
 from ...._utils.typing import Array
 from ....problems.kmeans.problem import KMeansProblem
-from ....problems.kmeans.size_limits import SizeLimitedProblem
 from ...cost_model import estimate_work
-from ...progress import Progress, WorkGenerator, run_to_completion
-from ..heuristics.assignment import solve_assignment
+from ...progress import Progress, WorkGenerator
 from ..heuristics.hartigan import find_two_nearest
-from ..heuristics.swap_search import sample_indices
-from .pricing import WeightLimits, build_block_index, find_size_duals, maximize_pricing_objective
-from .proximal_master import build_proximal_subproblem, solve_proximal_subproblem
-from .size_dual_step import update_size_duals
+from .pricing import WeightLimits, build_block_index, maximize_pricing_objective
+from .proximal_master import (
+    ProximalSubproblem,
+    build_proximal_subproblem,
+    solve_proximal_subproblem,
+)
 
 # Duals span orders of magnitude, so steps are relative to each dual plus the mean cost of a point.
 _STEP_SIZE = 0.5
 
 # A small trust region has few breakpoints, so its radius is this multiple of the last RMS step.
 _RADIUS_PER_STEP, _MAX_TRUST_RADIUS = 5.0, 0.3
-
-# A size dual may pass its minimizer by this fraction of the trust radius. Twice that oscillates.
-_MAX_SIZE_DUAL_SHIFT = 0.25
 
 # Counts that grow with k, as (constant, per cluster). They balance pricing and the proximal step.
 _N_PRICING_STARTS, _MAX_NEW_COLUMNS, _MAX_COLUMNS = (60, 6), (10, 2), (300, 30)
@@ -46,36 +44,6 @@ _MAX_EVALUATIONS, _MASTER_TOLERANCE, _PRICING_TOLERANCE = 40, 0.01, 0.002
 _N_REPAIR_PASSES = 4
 
 
-def compute_initial_duals(
-    problem: KMeansProblem, centers: Array, cost: float, cardinality_dual: float = 0.0
-) -> tuple[Array, float]:
-    """Duals (n_points,) and a cardinality dual at which all ``centers`` have reduced cost 0.
-
-    Each dual lies between its point's two smallest squared distances, where the margins allow. With
-    size limits, those distances include the potentials of the assignment.
-    """
-    weights, k, potentials = problem.weights, problem.n_clusters, np.zeros(problem.n_clusters)
-    if isinstance(problem, SizeLimitedProblem):
-        limits = problem.size_limits
-        potentials = run_to_completion(solve_assignment(problem, centers, limits)).potentials
-        labels, _, margins = run_to_completion(
-            solve_assignment(problem, centers, limits, potentials)
-        )
-        nearest = ((problem.points - centers[labels]) ** 2).sum(axis=1) + potentials[labels]
-    else:
-        labels, nearest, second_nearest = find_two_nearest(problem, centers)
-        margins = second_nearest - nearest
-    cluster_weights = np.maximum(np.bincount(labels, weights, minlength=k), 1e-300)
-    margins = np.minimum(margins, 4.0 * cost / cluster_weights[labels])
-    totals = np.bincount(labels, weights * margins, minlength=k)
-    cardinality_dual = cardinality_dual or min(0.5 * float(np.median(totals)), cost / k)
-    size_terms = potentials * cluster_weights
-    cardinality_dual += float(size_terms.max())
-    shares = cardinality_dual - size_terms
-    fractions = shares / np.maximum(totals, 1e-3 * shares + 1e-300)
-    return nearest + margins * fractions[labels], cardinality_dual
-
-
 class RestrictedMaster:
     """A column pool, ``centers`` (n_columns, n_features), with its primal and dual solutions.
 
@@ -83,25 +51,55 @@ class RestrictedMaster:
     pricing, so it may exceed the Lagrangian bound of these duals.
     """
 
+    _min_dual = 0.0
+
     def __init__(
         self,
         problem: KMeansProblem,
-        duals: Array,
-        cardinality_dual: float,
         centers: Array,
+        cost: float,
         rng: np.random.Generator,
+        cardinality_dual: float = 0.0,
     ):
-        self.problem, self.cardinality_dual, self.rng = problem, cardinality_dual, rng
+        self.problem, self.rng = problem, rng
+        duals, self.cardinality_dual = self._compute_initial_duals(centers, cost, cardinality_dual)
         self.centers, self.primal_values = centers, np.ones(len(centers))
         self.blocks = build_block_index(problem.points, problem.weights)
         self.duals = np.zeros(len(self.blocks.weights))
         self.duals[: problem.n_points] = duals[self.blocks.order]
         self.bound_estimate = 0.0
-        self._ages, self._size_duals, self._size_directions = np.zeros((3, len(centers)))
-        self._weight_limits: WeightLimits | None = None
-        if isinstance(problem, SizeLimitedProblem):
-            self._weight_limits = problem.min_weight, problem.max_weight
+        # Each column's age, the offset of its squared distances, and the sign of the offset's step.
+        self._column_state = np.zeros((3, len(centers)))
         self._trust_radius, self._capacity = _MAX_TRUST_RADIUS, 8 * len(self.duals)
+
+    @property
+    def _weight_limits(self) -> WeightLimits | None:
+        """The range of the weight of a column that pricing returns."""
+        return None
+
+    def _assign_points(self, centers: Array) -> tuple[Array, Array, Array, Array]:
+        """The labels, least costs and margins (n_points,), and the potentials (k,) in the costs."""
+        labels, nearest, second_nearest = find_two_nearest(self.problem, centers)
+        return labels, nearest, second_nearest - nearest, np.zeros(len(centers))
+
+    def _compute_initial_duals(
+        self, centers: Array, cost: float, cardinality_dual: float
+    ) -> tuple[Array, float]:
+        """Duals (n_points,) and a cardinality dual at which all ``centers`` have reduced cost 0.
+
+        Each dual lies between its point's two smallest costs, where the margins allow.
+        """
+        weights, k = self.problem.weights, self.problem.n_clusters
+        labels, nearest, margins, potentials = self._assign_points(centers)
+        cluster_weights = np.maximum(np.bincount(labels, weights, minlength=k), 1e-300)
+        margins = np.minimum(margins, 4.0 * cost / cluster_weights[labels])
+        totals = np.bincount(labels, weights * margins, minlength=k)
+        cardinality_dual = cardinality_dual or min(0.5 * float(np.median(totals)), cost / k)
+        potential_terms = potentials * cluster_weights
+        cardinality_dual += float(potential_terms.max())
+        shares = cardinality_dual - potential_terms
+        fractions = shares / np.maximum(totals, 1e-3 * shares + 1e-300)
+        return nearest + margins * fractions[labels], cardinality_dual
 
     def to_problem_order(self, duals: Array) -> Array:
         result = np.empty(self.problem.n_points)
@@ -116,7 +114,7 @@ class RestrictedMaster:
 
     def _sample_balls(self, n_balls: int) -> tuple[Array, Array]:
         """Points, sampled by weighted dual, and the radii within which they join a column."""
-        duals = np.abs(self.duals)  # only size limits allow negative ones
+        duals = np.abs(self.duals)  # a constraint may allow negative ones
         sampling_weights = (self.blocks.weights * duals)[: self.problem.n_points] + 1e-300
         indices = sample_indices(self.rng, sampling_weights, n_balls)
         return self.problem.points[self.blocks.order[indices]], np.sqrt(duals[indices])
@@ -153,15 +151,14 @@ class RestrictedMaster:
             order = np.r_[order[: limit // 4], self.rng.permutation(order[limit // 4 :])][:limit]
         self.centers = np.vstack([self.centers, centers[order]])
         self.primal_values = np.r_[self.primal_values, np.zeros(len(order))]
-        self._ages = np.r_[self._ages, np.zeros(len(order))]
-        self._size_duals = np.r_[self._size_duals, np.zeros(len(order))]
-        self._size_directions = np.r_[self._size_directions, np.zeros(len(order))]
+        self._column_state = np.hstack([self._column_state, np.zeros((3, len(order)))])
         return max(float(values.max()), self.cardinality_dual)
 
     def _prune_columns(self) -> float:
         """Drop aged columns, and merge those that overflow the pool. Returns the work."""
         centers, primal_values = self.centers, self.primal_values
-        ages = np.where(primal_values > 0.0, 0.0, self._ages + 1.0)
+        ages = self._column_state[0]
+        ages[:] = np.where(primal_values > 0.0, 0.0, ages + 1.0)
         keep = ages <= _MAX_AGE
         n_excess = int(keep.sum()) - self._scale_count(_MAX_COLUMNS)
         if n_excess > 0:
@@ -172,17 +169,23 @@ class RestrictedMaster:
             nearest = support[KDTree(centers[support]).query(centers[merged])[1]]
             np.add.at(primal_values, nearest, primal_values[merged])
         self.centers, self.primal_values = centers[keep], primal_values[keep]
-        self._ages, self._size_duals = ages[keep], self._size_duals[keep]
-        self._size_directions = self._size_directions[keep]
+        self._column_state = self._column_state.compress(keep, axis=1)
         return estimate_work(python_calls=10, sorted_elements=(n_excess > 0) * 8 * len(keep))
 
-    def _update_size_duals(self, limits: WeightLimits, trust_radii: Array) -> float:
-        """Move each to its minimizer, or further if its Newton step did. Returns the work."""
-        size_duals, directions = self._size_duals, self._size_directions
-        best, work = find_size_duals(self.blocks, self.duals, self.centers, limits, size_duals)
-        radius = _MAX_SIZE_DUAL_SHIFT * np.average(trust_radii, weights=self.blocks.weights)
-        size_duals[:] = best + directions * ((size_duals - best) * directions).clip(0.0, radius)
-        return work
+    def _build_subproblem(
+        self, trust_radii: Array, step_sizes: Array
+    ) -> WorkGenerator[ProximalSubproblem]:
+        subproblem, work = build_proximal_subproblem(
+            self.blocks, self.duals, trust_radii, step_sizes, self.centers, self._column_state[1],
+            self._capacity,
+        )  # fmt: skip
+        self._capacity = 2 * max(len(subproblem.runs), len(subproblem.breakpoints), len(self.duals))
+        yield Progress(work + estimate_work(python_calls=30, array_elements=15 * len(self.duals)))
+        return subproblem
+
+    def _update_offsets(self, subproblem: ProximalSubproblem) -> float:
+        """Return the work. The columns' offsets stay 0 unless a constraint gives them duals."""
+        return 0.0
 
     def run_round(self, primal_bound: float, target_bound: float) -> WorkGenerator[None]:
         """One proximal step on the restricted master, followed by heuristic pricing."""
@@ -190,31 +193,15 @@ class RestrictedMaster:
         gap = min(primal_bound - self.bound_estimate, 0.05 * primal_bound)
         cluster_gap = max(gap, 0.3 * (primal_bound - target_bound)) / k
         scales = np.abs(self.duals) + primal_bound / weights.sum()
-        trust_radii, step_sizes = self._trust_radius * scales, _STEP_SIZE * scales
-        limits, size_duals = self._weight_limits, self._size_duals
-        if limits is not None:
-            yield Progress(self._update_size_duals(limits, trust_radii))
-        subproblem, work = build_proximal_subproblem(
-            self.blocks, self.duals, trust_radii, step_sizes, self.centers, size_duals,
-            self._capacity,
-        )  # fmt: skip
-        if limits is not None:
-            subproblem.run_values[:] += np.maximum(size_duals * limits[0], size_duals * limits[1])
-        self._capacity = 2 * max(len(subproblem.runs), len(subproblem.breakpoints), len(weights))
-        yield Progress(work + estimate_work(python_calls=30, array_elements=15 * len(weights)))
+        subproblem = yield from self._build_subproblem(
+            self._trust_radius * scales, _STEP_SIZE * scales
+        )
         tolerance = _MASTER_TOLERANCE * cluster_gap
         steps, pricing_values, self.cardinality_dual, work = solve_proximal_subproblem(
             subproblem, self.primal_values, self.cardinality_dual, k, tolerance, _MAX_EVALUATIONS
         )
-        if limits is not None:
-            self._size_directions = update_size_duals(
-                subproblem, self.primal_values, limits, size_duals
-            )
-            work += estimate_work(python_calls=20, scalar_ops=8 * len(subproblem.breakpoints))
-        yield Progress(work)
-        self.duals = np.maximum(self.duals + steps, 0.0 if limits is None else -np.inf) * (
-            weights > 0
-        )
+        yield Progress(work + self._update_offsets(subproblem))
+        self.duals = np.maximum(self.duals + steps, self._min_dual) * (weights > 0)
         radius = _RADIUS_PER_STEP * np.sqrt(weights @ (steps / scales) ** 2 / weights.sum())
         self._trust_radius = float(np.clip(radius, 0.5 * self._trust_radius, _MAX_TRUST_RADIUS))
         yield Progress(self._prune_columns())

@@ -11,19 +11,14 @@ import numpy as np
 
 from ...._utils.typing import Array
 from ....certificate.checker import Checker
-from ....certificate.kmeans.lagrangian import (
-    ExactPricingSolver,
-    KMeansLagrangianProof,
-    SizeLimitedLagrangianProof,
-)
 from ....problems.kmeans.problem import KMeansProblem
-from ....problems.kmeans.size_limits import SizeLimitedProblem
 from ...convergence import StallDetector
 from ...cost_model import KMEANS_PRICING_RATIO, PARALLEL_SPEEDUP, estimate_work
 from ...progress import Progress, ProgressIterator, WorkGenerator, convert_to_progress, count_work
 from ...state import SolverState
+from ..constraint_registry import create_handler
 from ..heuristics.primal_rounding import round_master_solution
-from .restricted_master import RestrictedMaster, compute_initial_duals
+from .restricted_master import RestrictedMaster
 
 # Up to this many features, exact pricing costs little more with a small slack than with a large.
 MAX_LOW_DIMENSION = 3
@@ -101,10 +96,9 @@ class _DualCertifier:
         state, master = self._state, self._master
         slack /= state.problem.n_clusters
         max_value = master.cardinality_dual + slack
-        has_limits = isinstance(state.problem, SizeLimitedProblem)
-        proof_type = SizeLimitedLagrangianProof if has_limits else KMeansLagrangianProof
+        proof_type = create_handler(state.problem).lagrangian_proof_type
         proof = proof_type(master.to_problem_order(duals), self._axes, max_value)
-        solver = ExactPricingSolver(state.problem, proof, 0.7 * slack)
+        solver = proof.pricing_solver_type(state.problem, proof, 0.7 * slack)
         bound = master.compute_lagrangian_bound(duals, solver.pricing_upper_bound)
         max_gap = 2.0 * (state.primal_bound - master.compute_lagrangian_bound(duals, max_value))
         expected_work = _MAX_WORK_GROWTH * self.pricing_work * (self.verified_bound > 0.0)
@@ -175,10 +169,9 @@ def run_column_generation(
     """Raise the Lagrangian bound until it stalls."""
     problem = state.problem
     centers = problem.compute_centroids(state.incumbent)[0]
-    duals, cardinality_dual = compute_initial_duals(
-        problem, centers, state.primal_bound, warm_start.cardinality_dual if warm_start else 0.0
-    )
-    master = RestrictedMaster(problem, duals, cardinality_dual, centers, state.rng)
+    cardinality_dual = warm_start.cardinality_dual if warm_start else 0.0
+    master_type = create_handler(problem).master_type
+    master = master_type(problem, centers, state.primal_bound, state.rng, cardinality_dual)
     certifier, detector = _DualCertifier(state, master), StallDetector(_MIN_ROUNDS, _MIN_GAIN)
     if warm_start:
         certifier.slack, certifier.pricing_work = (

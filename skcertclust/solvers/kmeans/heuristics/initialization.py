@@ -1,4 +1,4 @@
-"""The nearest incumbent, from scikit-learn's KMeans, and the dual bounds that take one pass."""
+"""The first incumbent, from scikit-learn's KMeans, and the dual bounds that take one pass."""
 
 from typing import Any
 
@@ -15,8 +15,8 @@ from ....problems.kmeans.problem import KMeansProblem
 from ...cost_model import PARALLEL_SPEEDUP, estimate_work
 from ...progress import Progress, run_to_completion
 from ...state import SolverState
+from ..constraint_registry import create_handler
 from .hartigan import find_two_nearest, run_hartigan
-from .size_limited_search import run_local_search
 from .swap_search import estimate_seeding_work
 
 # A sample of this size rules out the closed-form proof on most data, at a fraction of its work.
@@ -36,8 +36,8 @@ _MAX_SPARSE_INPUT_DENSITY = 0.1
 # converge, plus this fraction of KMeans' work. It resumes under the budget.
 _BASE_DESCENT_WORK, _DESCENT_FRACTION = 0.02, 0.3
 
-# Size limits move the centers far from those of KMeans, so that descent gets more.
-_BASE_LIMITED_WORK, _LIMITED_FRACTION = 0.2, 4.0
+# Constraints move the centers far from those of KMeans, so that descent gets more.
+_BASE_CONSTRAINED_WORK, _CONSTRAINED_FRACTION = 0.2, 4.0
 
 # Elkan's algorithm stores k * (k + n_points) distances. Lloyd's computes the same iterates.
 _MAX_ELKAN_ENTRIES = 2**27
@@ -73,12 +73,15 @@ def _label_disjoint_balls(problem: KMeansProblem, centers: Array) -> Array | Non
     return labels.astype(np.int64) if is_separated else None
 
 
-def _enforce_size_limits(problem: KMeansProblem, labels: Array, n_iter: int) -> tuple[Array, int]:
-    """Descend within the limits from the means of ``labels``, unless those satisfy them."""
+def _enforce_constraints(problem: KMeansProblem, labels: Array, n_iter: int) -> tuple[Array, int]:
+    """Descend under the constraints from the means of ``labels``, unless those satisfy them."""
     if problem.is_feasible(labels):
         return labels, n_iter
-    work_limit = _BASE_LIMITED_WORK + _LIMITED_FRACTION * estimate_lloyd_work(problem, n_iter)
-    descent = run_local_search(problem, problem.compute_centroids(labels)[0], 1e-6, work_limit)
+    work_limit = _BASE_CONSTRAINED_WORK + _CONSTRAINED_FRACTION * estimate_lloyd_work(
+        problem, n_iter
+    )
+    centers = problem.compute_centroids(labels)[0]
+    descent = create_handler(problem).run_local_search(centers, 1e-6, work_limit)
     return run_to_completion(descent)[0], n_iter
 
 
@@ -92,8 +95,8 @@ def find_initial_labels(
     k, points = problem.n_clusters, problem.points
     if k == 1 or problem.n_points <= k:
         return np.arange(problem.n_points) % k, 1
-    if (relaxed := problem.drop_size_limits()) is not problem:
-        return _enforce_size_limits(problem, *find_initial_labels(relaxed, rng, **parameters))
+    if (relaxed := problem.relax_constraints()) is not problem:
+        return _enforce_constraints(problem, *find_initial_labels(relaxed, rng, **parameters))
     sample_size = _PILOT_POINTS_PER_CLUSTER * k
     if (
         sample_size <= _MAX_PILOT_FRACTION * problem.n_points

@@ -7,14 +7,15 @@ many clusters, a regional crossover then combines that local optimum with the in
 import numpy as np
 from scipy.spatial.distance import cdist
 
+from ...._utils.labels import sample_indices
 from ...._utils.typing import Array
 from ....problems.kmeans.problem import KMeansProblem
 from ...cost_model import estimate_work
 from ...progress import Progress, ProgressIterator, WorkGenerator, run_with_work_limit
 from ...state import SolverState
+from ..constraint_registry import create_handler
 from .hartigan import find_two_nearest, run_hartigan
-from .size_limited_search import run_local_search
-from .swap_search import run_swap_search, sample_centers, sample_indices, try_centers
+from .swap_search import run_swap_search, sample_centers, try_centers
 
 # With fewer clusters, a region of a clustering is as hard to optimize as the whole.
 _MIN_CROSSOVER_CLUSTERS = 12
@@ -71,7 +72,7 @@ def _refine_centers(
 ) -> ProgressIterator:
     """Descend from ``centers``. Of the result and the incumbent, the worse is then the donor."""
     donor = state.problem.compute_centroids(state.incumbent)[0]
-    labels, centers, cost = yield from run_local_search(state.problem, centers)
+    labels, centers, cost = yield from create_handler(state.problem).run_local_search(centers)
     if not state.update_incumbent(labels, cost):
         donor = centers
     if len(centers) >= _MIN_CROSSOVER_CLUSTERS:

@@ -12,15 +12,15 @@ from scipy.spatial.distance import cdist
 from sklearn import config_context
 from sklearn.cluster import kmeans_plusplus
 
+from ...._utils.labels import sample_indices
 from ...._utils.threads import map_in_threads
 from ...._utils.typing import Array
 from ....problems.kmeans.problem import KMeansProblem
-from ....problems.kmeans.size_limits import SizeLimitedProblem
 from ...cost_model import PARALLEL_SPEEDUP, estimate_work
 from ...progress import Progress, ProgressIterator, WorkGenerator
 from ...state import SolverState
+from ..constraint_registry import create_handler
 from .hartigan import estimate_assignment_work, find_two_nearest, run_hartigan, update_centers
-from .size_limited_search import run_local_search
 
 # Swap sizes are geometric with this parameter. Large swaps rarely improve on the incumbent.
 _SINGLE_SWAP_PROBABILITY, _MAX_SWAP_SIZE = 0.45, 5
@@ -51,18 +51,13 @@ _MIN_PARALLEL_WORK = 2e-4
 
 def try_centers(state: SolverState[KMeansProblem], centers: Array) -> WorkGenerator[bool]:
     """Descend from ``centers`` (k, n_features), and return whether the incumbent improved."""
-    labels, centers, cost = yield from run_local_search(state.problem, centers, _COARSE_TOLERANCE)
+    handler = create_handler(state.problem)
+    labels, centers, cost = yield from handler.run_local_search(centers, _COARSE_TOLERANCE)
     if cost > state.primal_bound * (1.0 + _PROMISING_GAP):
         return False
     if state.problem.n_points * _COARSE_TOLERANCE > 0.01:  # else the descent has converged
-        labels, centers, cost = yield from run_local_search(state.problem, centers)
+        labels, centers, cost = yield from handler.run_local_search(centers)
     return state.update_incumbent(labels, cost)
-
-
-def sample_indices(rng: np.random.Generator, sampling_weights: Array, n_draws: int) -> Array:
-    """``rng.choice`` with replacement, for weights that need not sum to 1 and may all be 0."""
-    cumulative = np.cumsum(sampling_weights)
-    return np.searchsorted(cumulative[:-1], rng.random(n_draws) * cumulative[-1], side="right")
 
 
 def _count_seeding_candidates(n_clusters: int) -> int:
@@ -142,7 +137,7 @@ def _sample_trial_centers(state: SolverState[KMeansProblem]) -> WorkGenerator[Ar
     centers = (yield from update_centers(problem, state.incumbent, k))[0]
     size = int(rng.geometric(_SINGLE_SWAP_PROBABILITY))
     size = min(size, _MAX_SWAP_SIZE, k - 1, problem.n_points - k)
-    if isinstance(problem, SizeLimitedProblem):  # the limits admit no other number of centers
+    if problem.constraints:  # they may admit no other number of centers
         yield Progress(estimate_work(python_calls=15))
         moved = problem.points[rng.choice(problem.n_points, size, replace=False)]
         centers[rng.choice(k, size, replace=False)] = (

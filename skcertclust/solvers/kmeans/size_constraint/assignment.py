@@ -1,4 +1,4 @@
-"""The exact assignment of points to centers under size limits: a transportation problem.
+"""The exact assignment of points to centers under a size constraint: a transportation problem.
 
 Each cluster has a potential, and each point is in a cluster that minimizes its squared distance
 plus that potential. Successive shortest paths (Tokuyama and Nakano, 1995) then move points until
@@ -17,16 +17,16 @@ from ...._utils.jit import jit_fastmath, jit_fastmath_no_refcount
 from ...._utils.typing import Array, Matrix
 from ....problems.distances import compute_distances
 from ....problems.kmeans.problem import KMeansProblem
-from ....problems.kmeans.size_limits import SizeLimits
+from ....problems.kmeans.size_constraint import SizeLimits
 from ...cost_model import estimate_work
 from ...progress import Progress, WorkGenerator
-from .hartigan import _compute_point_distances, estimate_assignment_work
+from ..heuristics.hartigan import _compute_point_distances, estimate_assignment_work
 
-# The candidates are at first this many for each cluster and for each point of excess. They are
-# multiplied by the growth factor until they suffice.
+# The initial number of candidates for each cluster and for each point of excess, and the factor by
+# which that number grows until it suffices.
 _CANDIDATES_PER_CLUSTER, _CANDIDATES_PER_EXCESS, _CANDIDATE_GROWTH = 8, 8, 4
 
-# A sample is every _SAMPLE_STRIDE-th point, if that leaves this many for each cluster.
+# A sample is every _SAMPLE_STRIDE-th point, if that leaves _MIN_SAMPLE_SIZE for each cluster.
 _SAMPLE_STRIDE, _MIN_SAMPLE_SIZE = 6, 100
 
 # The columns of a heap node.

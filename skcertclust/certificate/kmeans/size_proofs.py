@@ -1,42 +1,99 @@
-"""The SDP bound with exactly k clusters, whose weights are in [L, U].
-
-A_ii is the inverse weight of the cluster of i, so 1 / U <= A_ii <= 1 / L. The ratio cut (i, j) is
-(L / U) (A_ii - A_ij) <= A_jj - A_ij: both sides are 0 if i and j share a cluster, and otherwise
-A_ij is 0.
-"""
+"""The proofs that use a size constraint: exactly k clusters, whose weights are in [L, U]."""
 
 from dataclasses import field
 
 import numpy as np
 
 from ..._utils.typing import Array
+from ...problems.base import Constraint
 from ...problems.error_bounds import compute_roundoff_bound
 from ...problems.kmeans.problem import KMeansProblem
-from ...problems.kmeans.size_limits import SizeLimitedProblem
+from ...problems.kmeans.size_constraint import SizeConstraint
 from .. import work_units
 from ..checker import Checker
 from ..eigenvalue_bounds import compute_norm_upper_bound
-from ..field_validation import check_finite_scalar, check_float_array, check_index_array, check_type
+from ..field_validation import (
+    check_finite_scalar,
+    check_float_array,
+    check_index_array,
+    check_integer,
+    check_type,
+)
+from ..proof import Proof
 from ..sdp_dual import KMeansSDPProof
+from .lagrangian import MAX_DUAL, ExactPricingSolver, KMeansLagrangianProof
 
 
-class SizeLimitedSDPProof(KMeansSDPProof):
+def get_size_constraint(problem: KMeansProblem) -> SizeConstraint:
+    matches = (each for each in problem.constraints if isinstance(each, SizeConstraint))
+    return check_type(next(matches, None), SizeConstraint, "the problem's constraint")
+
+
+class SizeBranchProof(Proof):
+    """The cluster of ``point`` has at most ``size`` samples or more: the minimum of two bounds."""
+
+    constraint_kinds = (Constraint,)  # the points do not change, so both branches inherit any kind
+
+    point: int
+    size: int
+    smaller: Proof
+    larger: Proof
+
+    @property
+    def method(self) -> str:
+        return check_type(self.larger, Proof, "larger").method
+
+    def compute_lower_bound(self, problem: KMeansProblem, checker: Checker) -> float:
+        constraint = get_size_constraint(problem)
+        point = check_integer(self.point, 0, problem.n_points, "point")
+        size_min, size_max = constraint.compute_size_ranges(problem.n_points)[point].tolist()
+        size = check_integer(self.size, size_min, size_max, "size")
+        checker.add_work(2.0 * problem.estimate_copy_work())
+        branches = constraint.split_size_range(problem, point, size)
+        results = checker.check_subproofs(
+            (self.smaller, self.larger), branches.__getitem__, problem.n_points
+        )
+        return min(result.bound for result in results)
+
+
+class SizeConstrainedPricingSolver(ExactPricingSolver):
+    _min_dual = -MAX_DUAL
+    _error_factor = 80.0  # 2 (|y_i| + |nu|) replaces y_i
+
+    def __init__(self, problem: KMeansProblem, proof: KMeansLagrangianProof, slack: float = 0.0):
+        super().__init__(problem, proof, slack)
+        self._limit_column_weights(*get_size_constraint(self.problem).weight_limits)
+
+
+class SizeConstrainedLagrangianProof(KMeansLagrangianProof):
+    """``pricing_upper_bound`` covers only the clusters that satisfy the constraint."""
+
+    constraint_kinds = (SizeConstraint,)
+    pricing_solver_type = SizeConstrainedPricingSolver
+
+
+class SizeConstrainedSDPProof(KMeansSDPProof):
     """Adds diag(d) + t I to M, and sum_i w_i min(d_i / U, d_i / L) + k t to the bound.
 
     ``diagonal`` (n_points,) is d, and ``trace_dual`` is t. Both may have either sign. M also gets
     the ``ratio_cuts`` (n_cuts, 2), with their ``ratio_duals`` (n_cuts,) clipped at 0.
+
+    A_ii is the inverse weight of the cluster of i, so 1 / U <= A_ii <= 1 / L. The ratio cut (i, j)
+    is (L / U) (A_ii - A_ij) <= A_jj - A_ij: both sides are 0 if i and j share a cluster, and
+    otherwise A_ij is 0.
     """
 
-    uses_size_limits = True
+    constraint_kinds = (SizeConstraint,)
 
     diagonal: Array
     trace_dual: float
     ratio_cuts: Array = field(default_factory=lambda: np.empty((0, 2), dtype=np.int8))
     ratio_duals: Array = field(default_factory=lambda: np.empty(0))
 
-    def _sum_ratio_cuts(self, problem: SizeLimitedProblem, checker: Checker) -> tuple[Array, float]:
+    def _sum_ratio_cuts(self, problem: KMeansProblem, checker: Checker) -> tuple[Array, float]:
         """Their matrix (n_points, n_points), and a bound on the norm of its rounding error."""
-        n_points, ratio = problem.n_points, problem.min_weight / problem.max_weight
+        min_weight, max_weight = get_size_constraint(problem).weight_limits
+        n_points, ratio = problem.n_points, min_weight / max_weight
         i, j = check_index_array(self.ratio_cuts, (None, 2), n_points, "ratio_cuts").T
         duals = check_float_array(self.ratio_duals, (len(i),), "ratio_duals").clip(0.0)
         checker.add_work(work_units.SDP_ENTRY * n_points**2 + 4 * work_units.SDP_CUT * len(i))
@@ -54,7 +111,7 @@ class SizeLimitedSDPProof(KMeansSDPProof):
         return diagonal, check_finite_scalar(self.trace_dual, "trace_dual")
 
     def _build_kmeans_multiplier(
-        self, problem: SizeLimitedProblem, checker: Checker
+        self, problem: KMeansProblem, checker: Checker
     ) -> tuple[Array, float]:
         multiplier, error = super()._build_kmeans_multiplier(problem, checker)
         diagonal, trace_dual = self._read_duals(problem.n_points)
@@ -66,9 +123,9 @@ class SizeLimitedSDPProof(KMeansSDPProof):
         return multiplier, error + added_error + compute_roundoff_bound(4) * magnitude
 
     def compute_lower_bound(self, problem: KMeansProblem, checker: Checker) -> float:
-        limited = check_type(problem, SizeLimitedProblem, "problem")
+        constraint = get_size_constraint(problem)
         diagonal, trace_dual = self._read_duals(problem.n_points)
-        weight_ranges = limited.get_size_ranges() * limited.unit_weight
+        weight_ranges = constraint.compute_size_ranges(problem.n_points) * constraint.unit_weight
         terms = np.r_[
             ((problem.weights * diagonal)[:, None] / weight_ranges).min(axis=1),
             problem.n_clusters * trace_dual,

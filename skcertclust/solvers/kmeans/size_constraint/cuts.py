@@ -1,17 +1,29 @@
-"""The inequalities of size limits [L, U], and projection onto them by Hildreth's method.
+"""The inequalities of a size constraint [L, U], and projection onto them by Hildreth's method.
 
 With A_ij = Z_ij / (s_i s_j), they are 1 / U <= A_ii <= 1 / L, and the ratio cuts (i, j):
 L (A_ii - A_ij) <= U (A_jj - A_ij). Together they describe the convex hull for two points.
 """
 
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
-from ..._utils.jit import jit_fastmath
-from ..._utils.typing import Array
-from ..cost_model import estimate_work
-from .relaxation import SDPRelaxation
+from ...._utils.jit import jit_fastmath
+from ...._utils.labels import downcast_integers
+from ...._utils.typing import Array
+from ....certificate.kmeans.size_proofs import SizeConstrainedSDPProof
+from ....certificate.proof import Proof
+from ....problems.kmeans.problem import KMeansProblem
+from ....problems.kmeans.size_constraint import SizeConstraint
+from ...cost_model import estimate_work
+from ...progress import run_to_completion
+from ...sdp.relaxation import CutPool
+from ...state import SolverState
+from .assignment import solve_assignment
+
+# The top eigenvalues can be negative, and the checker counts those as 0. The dual of the trace
+# raises them by this multiple of their scale, which changes the bound in no other way.
+_TRACE_DUAL = 10.0
 
 # A cut must be violated by this fraction of the range of A_ii.
 _MIN_VIOLATION = 1e-3
@@ -60,16 +72,18 @@ def _run_hildreth(
         diagonal_duals[i] += change
 
 
-class SizeCutPool:
+class SizeCutPool(CutPool):
     """Ratio cuts ``pairs`` (n_cuts, 2) with ``weights`` (n_cuts,), and ``diagonal_duals``.
 
     As in `TriangleCutPool`, a weight applies to the cut divided by its entry in ``norms``.
     """
 
-    def __init__(self, relaxation: SDPRelaxation):
-        scale, ranges = relaxation.scale, relaxation.weight_ranges
-        assert ranges is not None
-        self._scale, self._ratio = scale, relaxation.weight_ratio
+    fixes_trace = True
+
+    def __init__(self, problem: KMeansProblem, constraint: SizeConstraint):
+        scale, (min_weight, max_weight) = np.sqrt(problem.weights), constraint.weight_limits
+        ranges = constraint.compute_size_ranges(problem.n_points) * constraint.unit_weight
+        self._scale, self._ratio, self._limits = scale, min_weight / max_weight, constraint.limits
         self._low, self._high = scale**2 / ranges[:, 1], scale**2 / ranges[:, 0]
         self._threshold = _MIN_VIOLATION * (1.0 - self._ratio) / ranges.max()
         self.diagonal_duals = np.zeros(len(scale))
@@ -86,18 +100,29 @@ class SizeCutPool:
         self.norms = np.sqrt(rows**2 @ [1.0, 1.0, 0.5])
         self._coefficients = rows / self.norms[:, None]
 
+    def initialize_duals(self, state: SolverState[KMeansProblem], step_size: float) -> Array:
+        """The potential of each point's cluster in the assignment step, times its weight."""
+        problem, labels = state.problem, state.incumbent
+        centers = problem.compute_centroids(labels)[0]
+        assignment = run_to_completion(solve_assignment(problem, centers, self._limits))
+        duals = (assignment.potentials * np.bincount(labels, problem.weights))[labels]
+        self.diagonal_duals = duals / step_size
+        return duals
+
+    def inherit_duals(self, parent: Self, index_map: Array) -> None:
+        totals = np.bincount(index_map, parent.diagonal_duals * parent._scale**2)
+        self.diagonal_duals, pairs = totals / self._scale**2, index_map[parent.pairs]
+        keep_mask = (pairs[:, 0] != pairs[:, 1]) & (parent.weights > 0.0)
+        self._set_cuts(pairs[keep_mask], parent.weights[keep_mask])
+
     def project_iterate(self, iterate: Array, other: Array) -> float:
-        """Update the duals, and add the change in their matrix to both. Returns the work."""
         cuts = self.pairs, self._coefficients, self.weights
         _run_hildreth(iterate, other, *cuts, self.diagonal_duals, self._low, self._high)
         return estimate_work(python_calls=2, scalar_ops=20 * (len(self.weights) + len(iterate)))
 
-    def divide_duals(self, factor: float) -> None:
-        self.weights /= factor
-        self.diagonal_duals /= factor
-
-    def add_to_matrix(self, matrix: Array) -> None:
-        """Add the weighted sum of the inequalities' matrices to the upper triangle."""
+    def rescale_duals(self, divisor: float, matrix: Array) -> None:
+        self.weights /= divisor
+        self.diagonal_duals /= divisor
         terms, (first, second) = self._coefficients.T * self.weights, self.pairs.T
         diagonal = self.diagonal_duals + np.bincount(
             np.r_[first, second], terms[:2].ravel(), len(matrix)
@@ -106,12 +131,11 @@ class SizeCutPool:
         np.add.at(matrix, tuple(np.sort(self.pairs, axis=1).T), 0.5 * terms[2])
 
     def compute_constant(self) -> float:
-        """The least value of the diagonal's term of the multiplier."""
         duals = self.diagonal_duals
         return float(np.minimum(duals * self._low, duals * self._high).sum())
 
     def separate_cuts(self, Z: Array) -> float:
-        """Drop the inactive cuts, and add up to two for each point. Returns the work."""
+        """It adds up to two for each point."""
         if self._ratio == 1.0:  # the diagonal is fixed
             return 0.0
         violations, partners = np.full((2, len(Z)), self._threshold), np.full((2, len(Z)), -1)
@@ -127,12 +151,20 @@ class SizeCutPool:
             python_calls=50, scalar_ops=2 * Z.size, sorted_elements=len(self.pairs)
         )
 
-    def remap_points(self, index_map: Array, relaxation: SDPRelaxation) -> Self:
-        """The active inequalities when point p becomes ``index_map[p]``."""
-        pool, scale, pairs = type(self)(relaxation), relaxation.scale, index_map[self.pairs]
-        pool.diagonal_duals = (
-            np.bincount(index_map, self.diagonal_duals * self._scale**2) / scale**2
+    def extend_proof(self, proof: Any, step_size: float, cost: float) -> Proof:
+        diagonal = step_size * self.diagonal_duals
+        return SizeConstrainedSDPProof(
+            **vars(proof),
+            diagonal=diagonal,
+            trace_dual=_TRACE_DUAL * (cost + float(np.abs(diagonal).max())),
+            ratio_cuts=downcast_integers(self.pairs),
+            ratio_duals=step_size * self.weights / self.norms,
         )
-        keep_mask = (pairs[:, 0] != pairs[:, 1]) & (self.weights > 0.0)
-        pool._set_cuts(pairs[keep_mask], self.weights[keep_mask])
-        return pool
+
+    def build_cvxpy_constraints(self, Z: Any) -> list[Any]:
+        import cvxpy
+
+        return [cvxpy.diag(Z) >= self._low, cvxpy.diag(Z) <= self._high]
+
+    def set_cvxpy_duals(self, duals: list[Array]) -> None:
+        self.diagonal_duals = duals[0] - duals[1]

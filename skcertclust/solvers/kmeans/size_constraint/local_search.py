@@ -1,4 +1,4 @@
-"""Local search under size limits: Lloyd's algorithm with an exact assignment, and exchanges.
+"""Local search under a size constraint: Lloyd's algorithm with an exact assignment, and exchanges.
 
 The assignment finds every chain and cycle of moves that improves the cost at fixed centers. As in
 Hartigan's method, a move or an exchange of two points may still improve it once the centers follow.
@@ -10,11 +10,11 @@ import numpy as np
 
 from ...._utils.typing import Array
 from ....problems.kmeans.problem import KMeansProblem
-from ....problems.kmeans.size_limits import SizeLimitedProblem, SizeLimits
+from ....problems.kmeans.size_constraint import SizeLimits
 from ...cost_model import estimate_work
 from ...progress import Progress, ProgressIterator, WorkGenerator, run_with_work_limit
+from ..heuristics.hartigan import update_centers
 from .assignment import Assignment, compute_costs, draw_sample, solve_assignment
-from .hartigan import run_hartigan, update_centers
 
 # Exchanges are sought among the points nearest to a boundary: (constant, per cluster, maximum).
 _N_EXCHANGE_POINTS = (60, 6, 1000)
@@ -38,16 +38,16 @@ def _exchange_points(
     constant, per_cluster, maximum = _N_EXCHANGE_POINTS
     n_rows = min(constant + per_cluster * k, maximum, len(labels))
     rows = np.argpartition(assignment.margins, n_rows - 1)[:n_rows]
-    sample, sizes, own = problem.select_points(rows), np.bincount(labels), labels[rows]
+    sample, sizes, row_labels = problem.select_points(rows), np.bincount(labels), labels[rows]
     costs = compute_costs(problem.points[rows], means)
-    own_costs = costs[np.arange(n_rows), own]
-    exchanges = costs[:, own] - own_costs[:, None]
-    exchanges -= sample.compute_distance_lower_bounds() / sizes[own, None]
-    exchanges = np.where(own[:, None] == own, 0.0, exchanges + exchanges.T)
+    current_costs = costs[np.arange(n_rows), row_labels]
+    exchanges = costs[:, row_labels] - current_costs[:, None]
+    exchanges -= sample.compute_distance_lower_bounds() / sizes[row_labels, None]
+    exchanges = np.where(row_labels[:, None] == row_labels, 0.0, exchanges + exchanges.T)
     moves = costs * (sizes / (sizes + 1))
-    moves -= (own_costs * (sizes / np.maximum(sizes - 1, 1))[own])[:, None]
-    moves[sizes[own] <= limits.size_min] = moves[:, sizes >= limits.size_max] = 0.0
-    moves[np.arange(n_rows), own] = 0.0
+    moves -= (current_costs * (sizes / np.maximum(sizes - 1, 1))[row_labels])[:, None]
+    moves[sizes[row_labels] <= limits.size_min] = moves[:, sizes >= limits.size_max] = 0.0
+    moves[np.arange(n_rows), row_labels] = 0.0
     changes = np.hstack([moves, exchanges])
     columns = changes.argmin(axis=1)
     changes = changes[np.arange(n_rows), columns]
@@ -58,7 +58,7 @@ def _exchange_points(
     labels, is_changed = labels.copy(), np.zeros(k, dtype=bool)
     for row in np.argsort(changes)[:n_improving]:
         partner = columns[row] - k
-        a, b = own[row], own[partner] if partner >= 0 else columns[row]
+        a, b = row_labels[row], row_labels[partner] if partner >= 0 else columns[row]
         if not (is_changed[a] or is_changed[b]):
             labels[rows[row]], is_changed[[a, b]] = b, True
             if partner >= 0:
@@ -109,38 +109,14 @@ class _Descent:
             centers = self.means
 
 
-def _run_descent(
+def run_descent(
     problem: KMeansProblem, limits: SizeLimits, centers: Array, tolerance: float, work_limit: float
 ) -> WorkGenerator[_Descent]:
     """Descend on a sample first, which gives good centers and potentials at little work."""
     descent = _Descent(problem, limits, centers)
     if sample := draw_sample(problem, limits):
-        coarse = yield from _run_descent(*sample, centers, tolerance, work_limit / 2)
+        coarse = yield from run_descent(*sample, centers, tolerance, work_limit / 2)
         centers, descent.potentials = coarse.means, coarse.potentials
     yield from descent.try_centers(centers)
     yield from run_with_work_limit(descent.run_iterations(tolerance), work_limit)
     return descent
-
-
-def run_local_search(
-    problem: KMeansProblem, centers: Array, tolerance: float = 1e-7, work_limit: float = math.inf
-) -> WorkGenerator[tuple[Array, Array, float]]:
-    """`run_hartigan`, or with size limits a descent that satisfies them.
-
-    The samples of a merged point may be assigned differently. The point follows the first of them,
-    and the cost is infinite if that violates the limits.
-    """
-    if not isinstance(problem, SizeLimitedProblem):
-        return (yield from run_hartigan(problem, centers, tolerance, work_limit))
-    counts = (problem.weights / problem.unit_weight).astype(np.int64)
-    if counts.max() == 1:
-        descent = yield from _run_descent(
-            problem, problem.size_limits, centers, tolerance, work_limit
-        )
-        return descent.labels, descent.means, descent.cost
-    rows = np.repeat(np.arange(problem.n_points), counts)
-    weights = np.full(len(rows), problem.unit_weight)
-    samples = KMeansProblem(problem.points[rows], weights, problem.n_clusters)
-    descent = yield from _run_descent(samples, problem.size_limits, centers, tolerance, work_limit)
-    labels = descent.labels[np.cumsum(counts) - counts]
-    return labels, descent.means, problem.compute_cost(labels)
