@@ -14,9 +14,9 @@ from ..sdp import cutting_plane, cvxpy_solver
 from ..state import SolverState
 from . import low_rank_dual
 from .column_generation.solver import MAX_LOW_DIMENSION, run_column_generation
+from .constraint_relaxation import solve_without_constraints
 from .decomposition_bound import run_decomposition_bound
 from .sdp_relaxation import KMeansSDPRelaxation, select_kmeans_branching
-from .size_relaxation import solve_without_limits
 
 # Exact pricing is fast up to the first effective dimension, and impractical past the second.
 # Between the two, it is worth trying on at most this many points.
@@ -95,7 +95,7 @@ def _solve_in_batches(
 ) -> ProgressIterator:
     is_fallback = options.method == "auto" and _compute_effective_dimension(state) <= _LOW_DIMENSION
     routine = partial(run_decomposition_bound, options=options, is_fallback=is_fallback)
-    return solve_without_limits(state, routine)
+    return solve_without_constraints(state, routine)
 
 
 METHODS: tuple[BoundingMethod[KMeansProblem], ...] = (
@@ -110,7 +110,7 @@ METHODS: tuple[BoundingMethod[KMeansProblem], ...] = (
     ),
     BoundingMethod(
         "factored",
-        lambda state, options: solve_without_limits(
+        lambda state, options: solve_without_constraints(
             state, partial(low_rank_dual.optimize_low_rank_dual, options=options)
         ),
         _estimate_low_rank_warmup,

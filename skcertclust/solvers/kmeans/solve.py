@@ -17,6 +17,7 @@ from ..progress import Progress, ProgressIterator, run_with_work_limit
 from ..result import SolveResult
 from ..state import SolverState
 from .column_generation.solver import DualWarmStart, run_column_generation
+from .constraint_relaxation import has_inactive_constraints, solve_without_constraints
 from .enumeration_labels import find_optimal_labels
 from .grid_aggregation import solve_on_grids
 from .heuristics.initialization import (
@@ -27,7 +28,6 @@ from .heuristics.initialization import (
 from .heuristics.swap_search import run_swap_search, try_centers
 from .methods import METHODS, check_kmeans_method
 from .outlier_reduction import find_forced_singletons, solve_without_outliers
-from .size_relaxation import has_inactive_limits, solve_without_limits
 
 # Up to this size one SDP relaxation covers all points, and outliers do not weaken it.
 _MAX_POINTS_WITH_OUTLIERS = 2000
@@ -84,11 +84,11 @@ def run_stages(
     initial_cost, is_constrained = state.primal_bound, bool(problem.constraints)
     for hint in hints:
         yield state.update_dual_bound(hint)
-    if is_constrained and has_inactive_limits(state):
+    if is_constrained and has_inactive_constraints(state):
         stages = partial(
             run_stages, options=options, search_work=search_work, hints=(), warm_start=warm_start
         )
-        yield from solve_without_limits(state, stages, only_while_feasible=True)
+        yield from solve_without_constraints(state, stages, only_while_feasible=True)
     if warm_start and not is_constrained:
         # The incumbent is good already, and closing the gap makes a search needless.
         yield from try_centers(state, problem.compute_centroids(state.incumbent)[0])

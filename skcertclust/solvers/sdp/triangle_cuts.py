@@ -16,7 +16,7 @@ from .panels import RowPanels
 # A is scaled to integers with this largest diagonal entry, since integer maxima vectorize.
 _MAX_LEVELS: dict[type, float] = {np.int32: 2.0**28, np.int16: 2.0**13}
 
-# A cut must be violated by this fraction of the median diagonal entry, and by this many levels.
+# A cut must be violated by _MIN_VIOLATION times the median diagonal entry, and by _MIN_LEVELS.
 _MIN_VIOLATION = 1e-4
 _MIN_LEVELS: dict[type, int] = {np.int32: 64, np.int16: 4}
 

@@ -24,14 +24,14 @@ from ..spatial_order import compute_spatial_order
 BLOCK_SIZE = 64
 
 # Near the optimal duals f is flat and mean shift converges slowly. So each step is extrapolated by
-# this multiple of itself, and the iterations are limited.
+# _EXTRAPOLATION times itself, and there are at most _MAX_ITERATIONS steps.
 _EXTRAPOLATION, _MAX_ITERATIONS = 1.5, 60
 
 # A center is abandoned if this many times its last improvement would not lift f above z.
 _LOOKAHEAD = 30.0
 
-# A size dual is sought within this fraction of a typical dual from the last one, and then in
-# windows that grow by this factor. Each block that this search scans counts as this many.
+# A size dual is sought within _FIRST_WINDOW times a typical dual of the last one, in a window that
+# grows by _WINDOW_GROWTH. Each block that this search scans counts as _WINDOW_SCANS scans.
 _FIRST_WINDOW, _WINDOW_GROWTH, _WINDOW_SCANS = 0.02, 4.0, 2
 
 type WeightLimits = tuple[float, float]

@@ -42,7 +42,7 @@ _REPAIR_FRACTION = 0.1
 # A guess at the size of the first exact pricing. The master gets as much work before it.
 _PRICING_OPS_PER_POINT = 10_000
 
-# The portfolio counts on the bound of an exact pricing for this multiple of the last one's work.
+# An exact pricing reports its expected bound until it exceeds this multiple of the last one's work.
 _MAX_WORK_GROWTH = 6.0
 
 # Rounding and exact pricing are spaced geometrically in work, and by at least this much.

@@ -25,15 +25,15 @@ _SCREENING_SAMPLE_SIZE = 4000
 # Within that size, the proof is cheaper than the screening if k * n_features is at most this.
 _MAX_UNSCREENED_ORDER = 200
 
-# A sample of this size locates well-separated clusters. It is tried if it is at most this fraction
-# of the points, so that a failure costs little.
+# A sample of _PILOT_POINTS_PER_CLUSTER * k points locates well-separated clusters. It is tried if
+# it is at most _MAX_PILOT_FRACTION of the points, so that a failure costs little.
 _PILOT_POINTS_PER_CLUSTER, _MAX_PILOT_FRACTION = 1000, 0.02
 
 # Denser data is usually passed as an array, so KMeans is priced as dense even if it is held sparse.
 _MAX_SPARSE_INPUT_DENSITY = 0.1
 
-# The first descent runs outside the budget, so it is limited: to enough work for small data to
-# converge, plus this fraction of KMeans' work. It resumes under the budget.
+# The first descent runs outside the budget, and resumes under it. It gets _BASE_DESCENT_WORK, in
+# which small data converges, plus _DESCENT_FRACTION of KMeans' work.
 _BASE_DESCENT_WORK, _DESCENT_FRACTION = 0.02, 0.3
 
 # Constraints move the centers far from those of KMeans, so that descent gets more.

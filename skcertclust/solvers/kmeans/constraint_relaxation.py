@@ -1,4 +1,4 @@
-"""Runs a solver that knows no size limits on the problem without them, whose bounds stay valid."""
+"""Runs a solver that ignores constraints on the problem without them, whose bounds stay valid."""
 
 from ...problems.kmeans.problem import KMeansProblem
 from ..progress import ProgressIterator, close_generator
@@ -7,18 +7,18 @@ from .heuristics.hartigan import find_two_nearest
 from .heuristics.swap_search import try_centers
 
 
-def has_inactive_limits(state: SolverState[KMeansProblem]) -> bool:
-    """Whether assigning each point to the incumbent's nearest center satisfies the limits."""
+def has_inactive_constraints(state: SolverState[KMeansProblem]) -> bool:
+    """Whether assigning each point to the incumbent's nearest center is feasible."""
     centers = state.problem.compute_centroids(state.incumbent)[0]
     return state.problem.is_feasible(find_two_nearest(state.problem, centers)[0])
 
 
-def solve_without_limits(
+def solve_without_constraints(
     state: SolverState[KMeansProblem], routine: SolverRoutine, *, only_while_feasible: bool = False
 ) -> ProgressIterator:
     """Run ``routine`` on the relaxation, and keep its proofs and its feasible clusterings.
 
-    With ``only_while_feasible``, stop once it finds a better clustering that violates the limits,
+    With ``only_while_feasible``, stop once it finds a better clustering that is infeasible,
     since it can then no longer close the gap.
     """
     if (problem := state.problem.relax_constraints()) is state.problem:
