@@ -11,10 +11,9 @@ from typing import Any
 
 from joblib import cpu_count
 
-from .blas_limit import get_thread_pools, limit_blas_threads
-from .warning_filters import guard_warning_filters
+from .process_state import get_thread_pools, guard_process_state, limit_thread_local_pools
 
-# Below this many arithmetic operations, starting threads costs more than they save.
+# On fewer arithmetic operations, starting threads takes longer than it saves.
 _MIN_PARALLEL_OPERATIONS = 4_000_000
 
 _get_cpu_count = cache(cpu_count)
@@ -43,9 +42,9 @@ def get_thread_count() -> int:
 @contextmanager
 def manage_threads(max_threads: float = math.inf) -> Iterator[None]:
     """Limit BLAS to one thread, and provide the threads of `map_in_threads` until exit."""
-    with guard_warning_filters():
+    with guard_process_state():
         n_threads = int(min(get_thread_count(), max_threads))
-        with limit_blas_threads(), ThreadPoolExecutor(max(n_threads - 1, 1)) as executor:
+        with limit_thread_local_pools(), ThreadPoolExecutor(max(n_threads - 1, 1)) as executor:
             token = _pool.set((executor, n_threads))
             try:
                 yield
@@ -80,7 +79,7 @@ def map_in_threads[T, R](function: Callable[[T], R], items: Iterable[T]) -> list
             raise
 
     def process_in_worker() -> None:
-        with limit_blas_threads(process_wide=False):
+        with limit_thread_local_pools():
             process_items()
 
     # The copied context carries np.errstate, too.

@@ -4,13 +4,11 @@
 the order in which they entered, the first thread's temporary filter becomes permanent.
 """
 
-import os
 import re
 import sys
-import threading
 import warnings
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from numba.core.errors import NumbaWarning
@@ -18,9 +16,8 @@ from numpy.exceptions import ComplexWarning
 
 _module: Any = warnings  # its stubs declare `filters` immutable
 
-# numba's type inference also records warnings instead of showing them, through these attributes.
+# numba's type inference also records warnings instead of showing them, through display hooks.
 _RECORDING_FILTER = ("always", None, NumbaWarning, None, 0)
-_DISPLAY_HOOKS = ("showwarning", "_showwarnmsg_impl")
 
 _temporary_filters: set[tuple[Any, ...]] = {
     _RECORDING_FILTER,
@@ -50,43 +47,18 @@ def ignore_warning(message: str, module: str = ".*") -> Iterator[None]:
             filters.remove(entry)
 
 
-class _FilterGuard:
-    """Overlapping fits share it, and the last one removes the temporary filters that remain."""
-
-    def __init__(self) -> None:
-        self._lock, self._holders = threading.Lock(), set[object]()
-
-    @contextmanager
-    def acquire_guard(self) -> Iterator[None]:
-        holder = object()
-        try:
-            with self._lock:
-                if not self._holders:
-                    self._original_filters = list(warnings.filters)
-                    self._hooks = {name: getattr(warnings, name) for name in _DISPLAY_HOOKS}
-                self._holders.add(holder)
-            yield
-        finally:
-            with self._lock:
-                if self._holders == {holder}:
-                    self._holders.clear()
-                    self._remove_leaked_filters()
-                self._holders.discard(holder)
-
-    def _remove_leaked_filters(self) -> None:
-        leaked = _temporary_filters.intersection(warnings.filters) - {*self._original_filters}
+@contextmanager
+def guard_warning_filters() -> Iterator[None]:
+    """Remove the temporary filters that remain on exit, and keep those that the user has added."""
+    original_filters, snapshot = list(warnings.filters), warnings.catch_warnings()
+    if not sys.flags.context_aware_warnings:  # else each thread has its own filters
+        snapshot.__enter__()  # only exited to repair the display hooks, which the user may also set
+    try:
+        yield
+    finally:
+        leaked = _temporary_filters.intersection(warnings.filters) - {*original_filters}
+        added = [entry for entry in warnings.filters if entry not in {*leaked, *original_filters}]
+        if _RECORDING_FILTER in leaked and not sys.flags.context_aware_warnings:
+            snapshot.__exit__(None, None, None)
         if leaked:
-            known = {*leaked, *self._original_filters}
-            added = [entry for entry in warnings.filters if entry not in known]
-            _module.filters[:] = added + self._original_filters
-        if _RECORDING_FILTER in leaked:
-            vars(warnings).update(self._hooks)
-
-
-# A forked child must not inherit the lock or the holders of threads that it does not have.
-_guard_of_process: dict[int, _FilterGuard] = {}
-
-
-def guard_warning_filters() -> AbstractContextManager[None]:
-    """A context manager. Unlike `catch_warnings`, it keeps the filters that the user adds."""
-    return _guard_of_process.setdefault(os.getpid(), _FilterGuard()).acquire_guard()
+            _module.filters[:] = added + original_filters

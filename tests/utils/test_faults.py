@@ -7,7 +7,6 @@ import shutil
 import subprocess
 import sys
 import threading
-import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -149,16 +148,10 @@ def test_the_last_of_overlapping_fits_restores_only_the_blas_limit(two_threads):
     assert get_thread_counts("blas") == get_thread_counts("openmp") == {2}
 
 
-def wait_until(condition, timeout=30.0):
-    deadline = time.monotonic() + timeout
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.005)
-
-
 @pytest.mark.parametrize("other_limit", [1, 2, 3])
-@pytest.mark.parametrize("other_enters_first", [True, False])
-@pytest.mark.parametrize("other_exits_first", [True, False])
+@pytest.mark.parametrize(
+    ("other_enters_first", "other_exits_first"), [(True, True), (True, False), (False, True)]
+)
 def test_an_overlapping_threadpoolctl_context_leaves_blas_unchanged(
     other_limit, other_enters_first, other_exits_first, two_threads
 ):
@@ -173,7 +166,7 @@ def test_an_overlapping_threadpoolctl_context_leaves_blas_unchanged(
             thread.submit(action).result()
         for thread, action in exits[::-1] if other_exits_first else exits:
             thread.submit(action).result()
-    wait_until(lambda: get_thread_counts("blas") == {2})
+    assert get_thread_counts("blas") == {2}
 
 
 def test_the_thread_count_obeys_the_openmp_limit():

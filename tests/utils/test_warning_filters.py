@@ -10,8 +10,9 @@ import pytest
 from numba.core.errors import NumbaWarning, WarningsFixer
 from sklearn.utils.parallel import Parallel, delayed
 
+from skcertclust._utils.process_state import guard_process_state
 from skcertclust._utils.threads import manage_threads
-from skcertclust._utils.warning_filters import guard_warning_filters, ignore_warning
+from skcertclust._utils.warning_filters import ignore_warning
 
 requires_shared_filters = pytest.mark.skipif(
     sys.flags.context_aware_warnings, reason="Each thread has its own filters."
@@ -62,7 +63,7 @@ def test_contexts_that_exit_in_entry_order_leave_warnings_unchanged(first, secon
     with warnings.catch_warnings(record=True, action="always") as records:
         expected, stacks = list(warnings.filters), [ExitStack(), ExitStack()]
         for stack, name in zip(stacks, [first, second]):
-            stack.enter_context(guard_warning_filters())
+            stack.enter_context(guard_process_state())
             stack.enter_context(CONTEXTS[name]())
         for stack in stacks:
             stack.close()
