@@ -30,9 +30,7 @@ class _ChecksummedFormat(CompileResultCacheImpl):
         return zlib.compress(dumps(super().reduce(cres)), level=0)
 
     def rebuild(self, target_context: Any, payload: Any) -> Any:
-        if isinstance(payload, bytes):  # else the entry has numba's own format
-            payload = pickle.loads(zlib.decompress(payload))
-        return super().rebuild(target_context, payload)
+        return super().rebuild(target_context, pickle.loads(zlib.decompress(payload)))
 
 
 class _OptionalCache(FunctionCache):
