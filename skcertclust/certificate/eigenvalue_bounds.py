@@ -5,10 +5,13 @@ error is at most gamma(n + 1) times the trace (Demmel; Rump). Matrices have shap
 """
 
 import math
+from functools import partial
 
 import numpy as np
+from scipy.linalg.blas import dtrsm
 
-from .._utils.lapack import compute_top_eigenpairs, factorize_cholesky_in_threads
+from .._utils.lapack import compute_top_eigenpairs
+from .._utils.threads import check_not_canceled, map_in_threads
 from .._utils.typing import Array
 from ..problems.error_bounds import UNDERFLOW, compute_roundoff_bound
 from . import work_units
@@ -16,6 +19,10 @@ from .checker import Checker
 
 # Larger entries could overflow in a norm. No useful proof of a scaled problem has them.
 _MAX_ENTRY = 1e140
+
+# In blocks, a Cholesky factorization is 1.5 times as fast on two threads as SciPy's, which also
+# holds the GIL and delays Ctrl-C. NumPy's would copy the whole matrix.
+_BLOCK_ORDER = 384
 
 
 def compute_norm_upper_bound(matrix: Array) -> float:
@@ -36,9 +43,26 @@ def _bound_cholesky_error(matrix: Array) -> float:
     return compute_roundoff_bound(2 * len(matrix) + 8) * trace + UNDERFLOW
 
 
+def _solve_block(matrix: Array, rows: slice, columns: slice) -> None:
+    """Solve R[rows, rows]' R[rows, columns] = block. Transposed operands are in Fortran order."""
+    factored = matrix[: rows.start]
+    block = matrix[rows, columns] - factored[:, rows].T @ factored[:, columns]
+    matrix[rows, columns] = dtrsm(1.0, matrix[rows, rows].T, block.T, side=1, lower=1, trans_a=1).T
+
+
 def _try_cholesky(matrix: Array) -> bool:
-    """Overwrite the upper triangle with its Cholesky factor. Returns False on a breakdown."""
-    return factorize_cholesky_in_threads(matrix) and bool(np.isfinite(matrix.diagonal()).all())
+    """Overwrite the upper triangle with its Cholesky factor R. Returns False on a breakdown."""
+    blocks = [slice(start, start + _BLOCK_ORDER) for start in range(0, len(matrix), _BLOCK_ORDER)]
+    for index, rows in enumerate(blocks):
+        check_not_canceled()
+        factored = matrix[: rows.start, rows]
+        schur_complement = matrix[rows, rows] - factored.T @ factored
+        try:
+            matrix[rows, rows] = np.linalg.cholesky(schur_complement, upper=True)
+        except np.linalg.LinAlgError:
+            return False
+        map_in_threads(partial(_solve_block, matrix, rows), blocks[index + 1 :])
+    return bool(np.isfinite(matrix.diagonal()).all())
 
 
 def is_positive_definite(matrix: Array, error: float, checker: Checker) -> bool:
@@ -46,14 +70,14 @@ def is_positive_definite(matrix: Array, error: float, checker: Checker) -> bool:
     checker.add_work(work_units.CHOLESKY_CUBIC * len(matrix) ** 3)
     shift = checker.safety_factor * (error + _bound_cholesky_error(matrix))
     matrix[np.diag_indices_from(matrix)] -= shift
-    return _try_cholesky(np.ascontiguousarray(matrix))
+    return _try_cholesky(matrix)
 
 
 def compute_dominating_factor(matrix: Array, error: float) -> Array:
     """Return L with L L' - A PSD for every symmetric A within ``error`` of ``matrix``."""
     shift = 2.0 * (error + _bound_cholesky_error(matrix))
     while math.isfinite(shift):
-        if _try_cholesky(factor := np.add(matrix, shift * np.eye(len(matrix)), order="C")):
+        if _try_cholesky(factor := matrix + shift * np.eye(len(matrix))):
             return np.triu(factor).T
         shift *= 4.0
     return np.full_like(matrix, math.inf)

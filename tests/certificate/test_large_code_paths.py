@@ -9,9 +9,8 @@ import proof_generators
 import pytest
 
 from skcertclust import CertificateError
-from skcertclust._utils import lapack
 from skcertclust._utils.threads import manage_threads
-from skcertclust.certificate import checker
+from skcertclust.certificate import checker, eigenvalue_bounds
 from skcertclust.certificate.checker import Checker
 from skcertclust.certificate.composite import DecompositionProof
 from skcertclust.certificate.kmeans import lagrangian
@@ -107,10 +106,9 @@ def test_pricing_on_several_stacks_gives_a_true_bound(decades, monkeypatch):
 
 @pytest.mark.parametrize("decades", DECADES)
 def test_feasible_sdp_dual_with_blocked_cholesky_gives_a_true_bound(decades, monkeypatch):
-    monkeypatch.setattr(lapack, "_MIN_BLOCKED_ORDER", 0)
     rng, ratios = np.random.default_rng(0), []
     for block_order in [1, 2, 3] * 6:
-        monkeypatch.setattr(lapack, "_BLOCK_ORDER", block_order)
+        monkeypatch.setattr(eigenvalue_bounds, "_BLOCK_ORDER", block_order)
         problem = generate_correlation_problem(decades, rng)
         proof = proof_generators.generate_feasible_sdp_proof(problem, rng)
         with manage_threads():

@@ -12,8 +12,8 @@ from scipy import sparse
 from sklearn.datasets import make_blobs
 
 from skcertclust import SDPCorrelationClustering
-from skcertclust._utils import lapack
 from skcertclust._utils.threads import manage_threads
+from skcertclust.certificate import eigenvalue_bounds
 from skcertclust.certificate.checker import Checker
 from skcertclust.certificate.correlation import feasible_sdp_dual
 from skcertclust.problems.correlation.problem import CorrelationProblem, build_symmetric_csr
@@ -118,14 +118,23 @@ def test_lanczos_interval_contains_the_top_eigenvalue():
 
 @pytest.mark.parametrize("margin", [1e-9, -1e-9])
 def test_blocked_cholesky_succeeds_only_on_a_positive_definite_matrix(margin, monkeypatch):
-    monkeypatch.setattr(lapack, "_MIN_BLOCKED_ORDER", 0)
-    monkeypatch.setattr(lapack, "_BLOCK_ORDER", 16)
+    monkeypatch.setattr(eigenvalue_bounds, "_BLOCK_ORDER", 16)
     factor = np.random.default_rng(0).normal(size=(64, 65))
     matrix = factor.T @ factor + margin * np.eye(65)
     actual = np.triu(matrix)
-    assert lapack.factorize_cholesky_in_threads(actual) == (margin > 0.0)
+    assert eigenvalue_bounds._try_cholesky(actual) == (margin > 0.0)
     if margin > 0.0:
         assert_allclose(np.triu(actual).T @ np.triu(actual), matrix, atol=1e-12)
+
+
+@pytest.mark.parametrize("value", [np.nan, np.inf, -np.inf, 1e200])
+def test_blocked_cholesky_fails_on_an_overflowing_entry_in_any_block(value, monkeypatch):
+    monkeypatch.setattr(eigenvalue_bounds, "_BLOCK_ORDER", 2)
+    for i, j in zip(*np.triu_indices(5, 1)):
+        matrix = np.eye(5)
+        matrix[i, j] = value
+        with np.errstate(all="ignore"):
+            assert not eigenvalue_bounds._try_cholesky(matrix)
 
 
 @pytest.mark.parametrize("max_size", [25, 130])

@@ -10,6 +10,7 @@ from threadpoolctl import threadpool_limits
 
 from skcertclust import CertifiedKMeans
 from skcertclust._utils import lapack
+from skcertclust.solvers.sdp import lapack_routines
 from skcertclust.solvers.sdp.block_krylov import BlockKrylovEigensolver
 from skcertclust.solvers.sdp.panels import RowPanels, compute_gram_panel
 from skcertclust.solvers.sdp.triangle_cuts import TriangleCutPool
@@ -29,14 +30,14 @@ def make_symmetric_matrix(values, rng):
 def test_lapack_routines_match_numpy_and_read_only_the_upper_triangle(dtype, rng):
     matrix, block = make_symmetric_matrix(np.arange(1.0, 10.0), rng), rng.normal(size=(3, 9))
     upper, block, out = np.triu(matrix).astype(dtype), block.astype(dtype), np.empty((3, 9), dtype)
-    lapack.multiply_symmetric(block, upper, out)
+    lapack_routines.multiply_symmetric(block, upper, out)
     assert_allclose(out, block @ matrix, atol=1e-4)
-    values, vectors = lapack.compute_all_eigenpairs(upper.copy())
+    values, vectors = lapack_routines.compute_all_eigenpairs(upper.copy())
     assert_allclose((vectors.T * values) @ vectors, matrix, atol=1e-4)
     assert_allclose(lapack.compute_top_eigenpairs(upper.copy(), 2)[0], [8.0, 9.0], atol=1e-4)
-    assert lapack.factorize_cholesky(upper)
+    assert lapack_routines.factorize_cholesky(upper)
     assert_allclose(upper, np.linalg.cholesky(matrix).T, atol=1e-4)
-    assert not lapack.factorize_cholesky(-np.eye(2, dtype=dtype))
+    assert not lapack_routines.factorize_cholesky(-np.eye(2, dtype=dtype))
 
 
 def test_panels_cover_the_whole_matrix(rng):

@@ -9,9 +9,9 @@ of a full eigendecomposition at a sixth of its time, and of a full Krylov step a
 import numpy as np
 
 from ..._utils.jit import jit_fastmath
-from ..._utils.lapack import compute_all_eigenpairs, factorize_cholesky, solve_triangular
 from ..._utils.typing import Array
 from ..cost_model import estimate_work
+from .lapack_routines import compute_all_eigenpairs, factorize_cholesky, solve_triangular
 from .panels import RowPanels
 
 # A step expands this fraction of the basis, and at least this many vectors.

@@ -18,7 +18,6 @@ import numpy as np
 
 from ..._utils.jit import jit_fastmath
 from ..._utils.labels import downcast_integers
-from ..._utils.lapack import compute_all_eigenpairs
 from ..._utils.typing import Array
 from ...certificate.correlation.feasible_sdp_dual import (
     FeasibleSDPDualProof,
@@ -28,6 +27,7 @@ from ...certificate.correlation.feasible_sdp_dual import (
 from ...problems.correlation.problem import CorrelationProblem
 from ..cost_model import estimate_work
 from . import lanczos
+from .lapack_routines import compute_all_eigenpairs
 from .panels import RowPanels, compute_gram_panel
 from .triangle_cuts import TriangleCutPool
 

@@ -8,10 +8,10 @@ from itertools import pairwise
 
 import numpy as np
 
-from ..._utils.lapack import compute_gram, multiply_symmetric
 from ..._utils.threads import map_in_threads
 from ..._utils.typing import Array
 from ..cost_model import PARALLEL_SPEEDUP
+from .lapack_routines import compute_gram, multiply_symmetric
 
 # Below this order, a handover between threads takes longer than the work that it saves.
 _MIN_THREADED_ORDER = 700
