@@ -485,6 +485,19 @@ def test_predict_and_transform_match_exact_distances(form, n_features, dtype, sc
     assert_array_equal(labels, distances.find_nearest_centers(form(X), centers)[0])
 
 
+@pytest.mark.parametrize("form", [sparse.csr_array, to_noncanonical_csr])
+@pytest.mark.parametrize("scale", [1e-200, 1.0, 1e200])
+@pytest.mark.parametrize("offset", [0.0, 1e9])
+def test_predict_on_few_wide_sparse_rows_matches_differences(form, scale, offset):
+    X = np.zeros((60, 2000))
+    X[:, :6] = scale * (np.random.default_rng(0).integers(3, size=(60, 6)) + offset)
+    X[-1], centers = 0.0, X[:10].copy()
+    model = make_model_with_centers(centers)
+    for rows in (X, X[-1:]):
+        expected = distances.find_nearest_centers(form(rows), centers)[0]
+        assert_array_equal(model.predict(form(rows)), expected)
+
+
 @pytest.mark.parametrize("form", [np.asarray, sparse.csr_array, to_noncanonical_csr])
 @pytest.mark.parametrize("dtype", [np.float64, np.float32])
 def test_ties_go_to_the_first_center(form, dtype):

@@ -1,4 +1,4 @@
-"""`predict` and `transform` by matrix products, which are faster than differences on many features.
+"""`predict` and `transform` by matrix products: 3 times as fast as differences on 784 features.
 
 Products suffer cancellation far from the origin, so ambiguous results are recomputed from
 differences. X has shape (n_samples, n_features), and centers (n_clusters, n_features). Arrays named
@@ -13,11 +13,11 @@ from sklearn.utils import gen_batches
 from ..._utils.jit import as_read_only, jit_fastmath
 from ..._utils.threads import run_over_rows
 from ..._utils.typing import Array, Matrix
-from ...problems.distances import compute_distances, find_nearest_centers, get_csr_arrays
+from ...problems.distances import compute_distances, find_nearest_centers
 
-# Differences are as fast with fewer features or rows, or on less arithmetic, than this.
+# Below any of these minimums, differences are as fast.
 _MIN_FEATURES = 24
-_MIN_FLOAT32_FEATURES = 8  # predict multiplies float32 rows in float32, which is twice as fast
+_MIN_FLOAT32_FEATURES = 16  # predict multiplies float32 rows in float32, which is twice as fast
 _MIN_SAMPLES = 32
 _MIN_OPERATIONS = 1_000_000
 
@@ -34,11 +34,9 @@ _CANCELLATION_RATIO = 0.01
 # With centers of this magnitude no product underflows, in float32 too.
 _SAFE_RANGE = (1e-10, 1e10)
 
-_EPSILON = 2.0**-52
-
 
 @jit_fastmath
-def _find_nearest_dense(
+def _find_nearest_by_products(
     X: Array, products: Array, offsets: Array, error_terms: Array, labels: Array
 ) -> None:
     """Write each sample's argmin of ``product + offset``, or -1 if rounding could change it.
@@ -61,36 +59,6 @@ def _find_nearest_dense(
         error = constant + linear * np.sqrt(norm) + quadratic * norm
         is_finite = norm < 1e40  # then no product overflowed
         labels[i] = labels[i] if is_finite and second_best[i] - best[i] > 2.0 * error else -1
-
-
-@jit_fastmath
-def _find_nearest_sparse(
-    indptr: Array,
-    indices: Array,
-    data: Array,
-    centers: Array,
-    center_norms: Array,
-    start: int,
-    stop: int,
-    labels: Array,
-) -> None:
-    """As `_find_nearest_dense`. A row's columns may be unsorted or repeated."""
-    max_norm = np.sqrt(center_norms.max())
-    for i in range(start, stop):
-        first, last = indptr[i], indptr[i + 1]
-        radius = max_norm
-        for p in range(first, last):
-            radius += abs(data[p])
-        best, second_best, nearest = np.inf, np.inf, -1
-        for a in range(len(centers)):
-            product = 0.0
-            for p in range(first, last):
-                product += np.float64(data[p]) * centers[a, indices[p]]
-            score = center_norms[a] - 2.0 * product
-            nearest = a if score < best else nearest
-            best, second_best = min(best, score), min(second_best, max(best, score))
-        error = 4.0 * (centers.shape[1] + np.float64(last - first) + 8.0) * _EPSILON * radius**2
-        labels[i] = nearest if 1e-100 < radius < 1e100 and second_best - best > 2.0 * error else -1
 
 
 @jit_fastmath
@@ -139,15 +107,16 @@ def _subtract_mean(centers: Array) -> tuple[Array, Array, Array]:
 
 
 def _predict_sparse(X: Matrix, centers: Array) -> Array:
-    centers = as_read_only(centers.astype(np.float64, copy=False))
-    operands = (*get_csr_arrays(X), centers, np.vecdot(centers, centers))
-    labels = np.empty(X.shape[0], dtype=np.int32)
-    run_over_rows(
-        lambda *rows: _find_nearest_sparse(*operands, *rows, labels),
-        len(labels),
-        X.nnz * len(centers),
-    )
-    return labels
+    """Labels, or -1 where rounding could change them. Columns may be unsorted or repeated."""
+    centers = centers.astype(np.float64, copy=False)
+    entries = sparse.csr_array((X.data, np.arange(X.nnz), X.indptr), (X.shape[0], X.nnz), float)
+    center_norms = np.vecdot(centers, centers)
+    scores = center_norms - 2.0 * (entries @ centers.T[X.indices])
+    radii = np.sqrt(center_norms.max()) + abs(entries).sum(axis=1)
+    errors = 4.0 * (X.shape[1] + X.nnz + 8.0) * np.finfo(float).eps * radii**2
+    n_candidates = (scores <= (scores.min(axis=1) + 2.0 * errors)[:, None]).sum(axis=1)
+    is_unambiguous = (n_candidates == 1) & (radii > 1e-100) & (radii < 1e100)
+    return np.where(is_unambiguous, scores.argmin(axis=1), -1).astype(np.int32)
 
 
 def _predict_dense(X: Array, centers: Array) -> Array:
@@ -173,7 +142,7 @@ def _predict_dense(X: Array, centers: Array) -> Array:
     def predict_range(start: int, stop: int) -> None:
         X_range, out = X[start:stop], labels[start:stop]
         for rows in _split_rows(X_range, len(centers)):
-            _find_nearest_dense(
+            _find_nearest_by_products(
                 X_range[rows], factors @ X_range[rows].T, offsets, error_terms, out[rows]
             )
 
@@ -185,7 +154,8 @@ def _predict_dense(X: Array, centers: Array) -> Array:
 def predict(X: Matrix, centers: Array) -> Array:
     """The labels that `find_nearest_centers` returns, ties included."""
     min_features = _MIN_FLOAT32_FEATURES if X.dtype == np.float32 else _MIN_FEATURES
-    if sparse.issparse(X):
+    # Sparse differences first copy the centers, which takes 15 times as long on 10 wide rows.
+    if sparse.issparse(X) and X.nnz + X.shape[0] < X.shape[1]:
         labels = _predict_sparse(X, centers)
     elif _should_use_products(X, centers, min_features):
         labels = _predict_dense(as_read_only(X), centers)
@@ -206,10 +176,8 @@ def transform(X: Matrix, centers: Array) -> Array:
     centers = np.array(centers, dtype=np.float64, order="C")
     origin, centered, center_norms = _subtract_mean(centers)
     centered *= -2.0
-    distances, chunks = (
-        np.empty((len(X), len(centers)), dtype=X.dtype),
-        _split_rows(X, len(centers)),
-    )
+    distances = np.empty((len(X), len(centers)), dtype=X.dtype)
+    chunks = _split_rows(X, len(centers))
     buffer = np.empty(X[chunks[0]].shape)
     norms = np.empty(len(buffer))
     with np.errstate(all="ignore"):
