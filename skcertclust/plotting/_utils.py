@@ -5,29 +5,29 @@ from typing import Any
 from .._utils.typing import Array
 
 
-def import_pyplot(owner: str) -> Any:
+def import_pyplot(class_name: str) -> Any:
     try:
         import matplotlib.pyplot as plt
     except ImportError as error:
         raise ImportError(
-            f"{owner} needs matplotlib, which comes with skcertclust's 'plot' extra. Run "
+            f"{class_name} needs matplotlib, which comes with skcertclust's 'plot' extra. Run "
             '`pip install ".[plot]"` in the checkout, or `pip install matplotlib`.'
         ) from error
     return plt
 
 
-def get_axes(owner: str, ax: Any) -> Any:
+def get_axes(class_name: str, ax: Any) -> Any:
     """The given axes, or those of a new figure."""
-    return import_pyplot(owner).subplots(layout="constrained")[1] if ax is None else ax
+    return import_pyplot(class_name).subplots(layout="constrained")[1] if ax is None else ax
 
 
-def get_axes_pair(owner: str, ax: Any, second_ax: Any) -> tuple[Any, Any]:
+def get_axes_pair(class_name: str, ax: Any, second_ax: Any) -> tuple[Any, Any]:
     """Two panels of a new figure, or the given axes. A missing second one is a twin of ``ax``."""
     if ax is None and second_ax is None:
-        subplots = import_pyplot(owner).subplots
+        subplots = import_pyplot(class_name).subplots
         ax, second_ax = subplots(2, sharex=True, figsize=(6.4, 6.0), layout="constrained")[1]
         ax.xaxis.label.set_visible(False)
-    ax = get_axes(owner, ax)
+    ax = get_axes(class_name, ax)
     return ax, ax.twinx() if second_ax is None else second_ax
 
 

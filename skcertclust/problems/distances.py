@@ -17,10 +17,10 @@ _BLOCK_SIZE = 64
 _SPARSE_DENSITY = 0.2
 _SMALL_ENTRIES = 2**22
 
-# Centers below 2**-this are scaled up to 2**this, so that squared differences do not underflow.
+# Centers below 2**-_SAFE_EXPONENT are scaled up to 2**_SAFE_EXPONENT, so squares do not underflow.
 _SAFE_EXPONENT = 300
 
-# A squared distance that overflows is recomputed from operands divided by 2**this.
+# A squared distance that overflows is recomputed with operand exponents lowered by this step.
 _OVERFLOW_EXPONENT_STEP = 600
 
 # Above this cost per unit of weight, the underflow error is negligible.
@@ -124,9 +124,7 @@ def _assign_sparse_rows(
         nearest, best = 0, np.inf
         for a in range(n_centers):
             remainder = (norms[a] - covered[a]) + norm_errors[a]
-            if (
-                not stored[a] + remainder >= _CANCELLATION_RATIO * norms[a]
-            ):  # NaN, if the norm overflowed
+            if not stored[a] + remainder >= _CANCELLATION_RATIO * norms[a]:  # or NaN, on overflow
                 # Compensated summation costs a pass over the row, not over all features.
                 high, low, n_uncovered = norms[a], norm_errors[a], n_nonzero[a]
                 for p in range(indptr[i], indptr[i + 1]):

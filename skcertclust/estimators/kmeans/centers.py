@@ -26,7 +26,7 @@ def _compare_rows(left: Array, right: Array) -> int:
 
 
 def match_centers(reference: Array, centers: Array) -> Array:
-    """The permutation (k,) that puts each of ``centers`` at the index of a near reference center.
+    """The permutation (k,) that puts each of ``centers`` at the index of a close reference center.
 
     With many centers, mutual nearest neighbors are paired first, and the rest in chunks.
     """

@@ -39,7 +39,7 @@ _STEPS_PER_ROUND, _PASSES_PER_STEP = 4, 3
 # The entries that one cycle search may read. Violated cycles get rarer, so it grows by round.
 _MIN_SEARCH_LIMIT, _SEARCH_LIMIT_INCREMENT, _MAX_SEARCH_LIMIT = 2000, 500, 52_000
 
-# The limit starts at no less than this many rows, or one hub would exhaust it.
+# The initial limit is at least this multiple of the mean neighbor degree, or a hub exhausts it.
 _MIN_SEARCH_ROWS = 25
 
 # Stars need negative edges among a point's neighbors, which a sparser graph rarely has.
@@ -51,14 +51,14 @@ _OPERATIONS_PER_SLICE = 5e6
 # Beyond this many stored entries, the edges' arrays no longer fit in the cache.
 _CACHED_ENTRIES = 150_000
 
-# The pool stays well within the checker's limit, and always has spare capacity for a round.
+# _MAX_NONZEROS is well within the checker's limit. The spare capacities suffice for one round.
 _MAX_NONZEROS, _SPARE_NONZEROS, _SPARE_IMPLICIT_EDGES = MAX_EDGES // 8, 20_000, 2000
 
-# Stop when the second half of the rounds closed less than this fraction of the remaining gap.
+# After _MIN_ROUNDS, stop once the second half of the rounds closed under _MIN_GAIN of the gap.
 _MIN_ROUNDS, _MIN_GAIN = 30, 0.02
 
-# A check is worth its work once the gap has shrunk to this fraction of the last checked one,
-# and the solver has done this many times that work since.
+# A proof is checked once the gap is under _GAP_RATIO_PER_CHECK times the last checked gap, and the
+# work since that check exceeds _WORK_PER_CHECK times the work of a check.
 _GAP_RATIO_PER_CHECK, _WORK_PER_CHECK = 0.97, 8.0
 
 

@@ -26,7 +26,7 @@ _MIN_VIOLATION = 0.01
 # The path search requeues a vertex only for a path that is this much shorter.
 _MIN_DISTANCE_DECREASE = 0.05
 
-# Of a dense row, the path search reads this many times fewer entries than its search limit.
+# The path search reads search_limit // _WINDOWS_PER_SEARCH entries of a dense row.
 _WINDOWS_PER_SEARCH = 12
 
 # Every violated cycle is shorter than 1.
@@ -230,10 +230,10 @@ def separate_cycles(
         for side in range(2):
             source = queue[side, 0] = 2 * seeds[seed, side]
             distance[side, source], parent[side, source], head[side], tail[side] = 0.0, -1, 0, 1
-        near_side, near, far, limit = 0, 0, -1, n_operations + search_limit
+        u_side, u, v, limit = 0, 0, -1, n_operations + search_limit
         # A golden-ratio sequence, stretched so that a window also reaches both ends of a row.
         window_offset = min(max(1.2 * (0.618034 * n_operations % 1.0) - 0.1, 0.0), 1.0)
-        while far < 0 and head[0] < tail[0] and head[1] < tail[1] and n_operations < limit:
+        while v < 0 and head[0] < tail[0] and head[1] < tail[1] and n_operations < limit:
             side = int(tail[1] - head[1] < tail[0] - head[0])
             vertex = queue[side, head[side]]
             head[side] += 1
@@ -253,7 +253,7 @@ def separate_cycles(
                 complement = 2 * indices[p] + n_required - n_negative
                 if length + distance[1 - side, complement] < max_length:
                     max_length = length + distance[1 - side, complement]
-                    near_side, near, far = side, vertex, complement
+                    u_side, u, v = side, vertex, complement
                 elif (
                     length < distance[side, neighbor] - _MIN_DISTANCE_DECREASE
                     and tail[side] < search_limit
@@ -264,18 +264,18 @@ def separate_cycles(
         for side in range(2):
             for index in range(tail[side]):
                 distance[side, queue[side, index]] = _UNREACHED
-        if far < 0:
+        if v < 0:
             continue
 
-        # The two search trees meet at the edge (near, far). Follow each back to its source.
+        # The two search trees meet at the edge (u, v). Follow each back to its source.
         size = 0
-        while near >= 0 and size < MAX_CUT_POINTS:
-            cycle[size], size, near = near // 2, size + 1, parent[near_side, near]
+        while u >= 0 and size < MAX_CUT_POINTS:
+            cycle[size], size, u = u // 2, size + 1, parent[u_side, u]
         for index in range(size):
             path[index] = cycle[size - 1 - index]
-        while far >= 0 and size < MAX_CUT_POINTS:
-            path[size], size, far = far // 2, size + 1, parent[1 - near_side, far]
-        if near >= 0 or far >= 0:
+        while v >= 0 and size < MAX_CUT_POINTS:
+            path[size], size, v = v // 2, size + 1, parent[1 - u_side, v]
+        if u >= 0 or v >= 0:
             continue
         for shift in range(size):  # rotate the cycle so that its negative edge closes it
             if weights[find_entry(indptr, indices, path[shift], path[(shift - 1) % size])] < 0.0:

@@ -1,6 +1,6 @@
 """A greedy packing of star inequalities, which bounds a sparse graph in one pass.
 
-It takes a negative default weight. Leaves of a star are pairwise unstored or negative, and in a
+It requires a negative default weight. Leaves of a star are pairwise unstored or negative, and in a
 sparse graph few stars share such a pair, so only the positive edges' capacities are tracked.
 """
 
@@ -43,11 +43,8 @@ def _pack_stars(
             if capacity > 0.0:
                 entries[n_leaves], n_leaves, multiplier = p, n_leaves + 1, min(multiplier, capacity)
             if n_leaves == _MAX_LEAVES or (n_leaves > 1 and p + 1 == indptr[center + 1]):
-                points[start], lengths[n_stars], multipliers[n_stars] = (
-                    center,
-                    n_leaves + 1,
-                    multiplier,
-                )
+                points[start], lengths[n_stars] = center, n_leaves + 1
+                multipliers[n_stars] = multiplier
                 for index, entry in enumerate(entries[:n_leaves]):
                     leaf = points[start + 1 + index] = indices[entry]
                     is_used[find_entry(indptr, indices, leaf, center)] = True

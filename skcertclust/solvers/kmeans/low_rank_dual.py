@@ -25,8 +25,8 @@ from ..progress import Progress, ProgressIterator, WorkGenerator
 from ..state import SolverState, run_until_gap_closed
 from .heuristics.hartigan import run_hartigan
 
-# The first annealing run has the steps that this work buys, within limits. Each later one has three
-# times as many, and a higher rank.
+# The first annealing run has _FIRST_RUN_WORK / (work of a step) steps, clipped to _MIN_STEPS and
+# _MAX_STEPS. Each later run has three times as many, and a higher rank.
 _FIRST_RUN_WORK, _MIN_STEPS, _MAX_STEPS = 4.0, 30, 100
 _N_RUNS = 5
 
@@ -35,24 +35,24 @@ _START_TEMPERATURE, _END_TEMPERATURE = 0.1, 0.005
 
 _LEARNING_RATE = 0.15
 
-# The initial factors, in units of the mean cost: how fast membership of a cell falls with the
-# excess distance to it, the excess that is free, and the weight of the rest.
+# With e the excess squared distance to a cell, in mean costs, the initial factors are
+# softmax(-_SHARPNESS * e) and _EXCESS_WEIGHT * max(e - _FREE_EXCESS, 0).
 _SHARPNESS, _FREE_EXCESS, _EXCESS_WEIGHT = 5.0, 0.5, 0.1
 
-# The factors with their moments take about 40 bytes for each entry. They may have this many
-# entries, or this fraction of the data's own.
+# The factors with their moments take about 40 bytes for each entry. Their entry count is at most
+# the larger of _MAX_ENTRIES and _ENTRY_FRACTION * points.size.
 _MAX_ENTRIES, _ENTRY_FRACTION = 1.2e7, 0.32
 _MAX_RANK = 200
 MAX_FEATURES = MAX_WIDTH - 2 * _MAX_RANK
 
-# The optimizer sees this many principal directions, and two more a cluster. The checker sees all.
+# The optimizer uses _N_DIRECTIONS + 2 * k principal directions. The checker uses all.
 _N_DIRECTIONS = 48
 
 # Blocks of this many points stay in the cache, and keep float32 sums accurate.
 _BLOCK_SIZE = 2048
 
-# Batches do better wherever the budget gives them enough iterations, and otherwise reach about this
-# gap. So "auto" uses this method only on many points, if a pilot on a sample beats that gap.
+# Batches reach about _MAX_COMPETITIVE_GAP, or less given enough iterations. So "auto" uses this
+# method from MIN_COMPETITIVE_POINTS on, if its gap on a sample of _PILOT_SIZE points is smaller.
 MIN_COMPETITIVE_POINTS, _PILOT_SIZE, _MAX_COMPETITIVE_GAP = 50_000, 4000, 0.02
 
 
@@ -81,10 +81,8 @@ def _initialize_factors(
     problem = state.problem
     sample = problem.select_points(np.arange(min(problem.n_points, 100 * rank)))
     extra = sample_indices(state.rng, sample.weights, max(rank - problem.n_clusters, 0))
-    centers = np.vstack([problem.compute_centroids(state.incumbent)[0], sample.points[extra]])[
-        :rank
-    ]
-    cells = (yield from run_hartigan(sample, centers, 1e-3))[1]
+    centers = np.vstack([problem.compute_centroids(state.incumbent)[0], sample.points[extra]])
+    cells = (yield from run_hartigan(sample, centers[:rank], 1e-3))[1]
     excess = (compute_distances(problem.points, cells) / unit).clip(max=1e3).astype(np.float32) ** 2
     excess -= excess.min(axis=1, keepdims=True)
     membership = np.exp(np.float32(-_SHARPNESS) * excess)
@@ -125,8 +123,8 @@ def _estimate_step_work(problem: KMeansProblem, rank: int) -> float:
 
 
 def _count_first_steps(problem: KMeansProblem) -> int:
-    affordable = _FIRST_RUN_WORK / _estimate_step_work(problem, _choose_rank(problem, 0))
-    return int(np.clip(affordable, _MIN_STEPS, _MAX_STEPS))
+    n_steps = _FIRST_RUN_WORK / _estimate_step_work(problem, _choose_rank(problem, 0))
+    return int(np.clip(n_steps, _MIN_STEPS, _MAX_STEPS))
 
 
 def estimate_first_proof_work(problem: KMeansProblem) -> float:
@@ -175,12 +173,10 @@ class _FactorOptimizer:
         values, vectors = np.linalg.eigh(root.T @ root[self._exchange])
         weights = _compute_occupations(values, n_values, temperature)
         vectors, weights = vectors[:, weights > 1e-4], weights[weights > 1e-4]
-        partners = self._exchange[self._first :]
-        mixing = (np.linalg.solve(root.T, vectors) * weights) @ (root @ vectors)[partners].T
-        offset, mixing = (
-            (mean[partners] - mean @ mixing).astype(np.float32),
-            mixing.astype(np.float32),
-        )
+        paired_columns = self._exchange[self._first :]
+        mixing = (np.linalg.solve(root.T, vectors) * weights) @ (root @ vectors)[paired_columns].T
+        offset = (mean[paired_columns] - mean @ mixing).astype(np.float32)
+        mixing = mixing.astype(np.float32)
 
         def update_block(rows: slice) -> None:
             gradient = self.columns[rows] @ mixing + offset
@@ -213,7 +209,7 @@ def _run_annealing(state: SolverState[KMeansProblem], rank: int, n_steps: int) -
 
 
 def _is_competitive(state: SolverState[KMeansProblem]) -> WorkGenerator[bool]:
-    """The points are in a pseudo-random order, so the first are a fair sample."""
+    """The points are in a pseudo-random order, so the first are a uniform sample."""
     problem = state.problem
     sample = problem.select_points(np.arange(_PILOT_SIZE))
     pilot = SolverState(sample, state.incumbent[:_PILOT_SIZE], 0.0, state.rng)

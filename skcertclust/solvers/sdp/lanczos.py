@@ -21,7 +21,7 @@ _RELATIVE_TOL = 0.03
 
 @jit_fastmath
 def _multiply_rows(matrix: Array, vector: Array, start: int, stop: int) -> Array:
-    """The part of the product that rows ``start:stop`` above the diagonal contribute."""
+    """The terms of the product that rows ``start:stop`` above the diagonal contribute."""
     image = np.zeros_like(vector)
     for i in range(start, stop):
         row, source, target = matrix[i, i + 1 :], vector[i + 1 :], image[i + 1 :]
@@ -47,8 +47,8 @@ def estimate_top_eigenvalue(
 
     def apply_matrix(vector: Array) -> Array:
         rounded = vector.astype(matrix.dtype)
-        parts = panels.map_ranges(lambda *rows: _multiply_rows(matrix, rounded, *rows))
-        return sum(parts, diagonal * rounded)
+        partial_sums = panels.map_ranges(lambda *rows: _multiply_rows(matrix, rounded, *rows))
+        return sum(partial_sums, diagonal * rounded)
 
     vector, previous = start / np.linalg.norm(start), np.zeros(len(start))
     alphas, betas, value, change = [], [0.0], np.inf, np.inf

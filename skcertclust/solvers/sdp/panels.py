@@ -13,10 +13,10 @@ from ..._utils.typing import Array
 from ..cost_model import PARALLEL_SPEEDUP
 from .lapack_routines import compute_gram, multiply_symmetric
 
-# Below this order, a handover between threads takes longer than the work that it saves.
+# Below this order, dispatching to threads takes longer than it saves.
 _MIN_THREADED_ORDER = 700
 
-# Matrix products reach their full speed at about this many rows.
+# Matrix products reach their full speed at about this row count.
 _PANEL_HEIGHT = 224
 
 

@@ -37,16 +37,17 @@ from .sos_decomposition import decompose_reduced_cost
 # A weight this many mean duals below 0 separates its pair as well as any lower one.
 _MAX_REPULSION = 1e3
 
-# Training continues, in rounds, while the check would take this many times the training so far.
+# Training runs up to _MAX_ROUNDS of _STEPS_PER_ROUND, while the estimated work of the check exceeds
+# _CHECK_TO_TRAINING_RATIO times the training work.
 _STEPS_PER_ROUND, _MAX_ROUNDS, _CHECK_TO_TRAINING_RATIO = 25, 60, 2.0
 
-# The threshold shrinks by this factor while the column estimate, which is noisy, nears the limit.
+# The threshold shrinks by _THRESHOLD_DECAY while the noisy estimate exceeds _MAX_COLUMN_ESTIMATE.
 _THRESHOLD_DECAY, _MAX_COLUMN_ESTIMATE = 0.7, 0.3 * MAX_COLUMNS
 
 # A check with a higher estimated work is not started.
 _MAX_CHECK_WORK = 1500.0
 
-# The LP bound is reported once its check would take under this many times the work so far.
+# The LP bound is reported once its check would take under this multiple of the work done.
 _MAX_WORK_RATIO = 15.0
 
 # The threshold exceeds the LP's gap by this fraction of the duals' sum, for the LP's tolerance.
@@ -182,9 +183,8 @@ class ColumnGenerationNodeSolver:
     def compute_co_membership(self) -> tuple[Array, Array]:
         columns = self._master.columns
         branching_weights = np.sqrt(np.abs(self._weights) + 0.1) * (self._weights > -_MAX_REPULSION)
-        return (
-            columns.T * self._master.primal_values
-        ) @ columns, branching_weights * self._can_branch
+        co_membership = (columns.T * self._master.primal_values) @ columns
+        return co_membership, branching_weights * self._can_branch
 
     def create_child(self, state: SolverState, index_map: Array, i: int, j: int) -> Self:
         columns = self._master.columns

@@ -14,13 +14,13 @@ from ...cost_model import estimate_work
 # Nodes kept at each depth of a sample, and nodes in a minibatch. Larger ones cost more per step.
 _BEAM_WIDTH, _BATCH_SIZE = 48, 128
 
-# The learning rate decays over about this many steps, so that the sampling noise averages out.
+# The rate decays from _INITIAL_RATE to _FINAL_RATE over about _DECAY_STEPS, to average out noise.
 _INITIAL_RATE, _FINAL_RATE, _DECAY_STEPS = 0.01, 0.001, 150
 
 # Adam's 1 - beta1 and 1 - beta2. They are large because the sampled tree changes with each step.
 _MOMENTUM_WEIGHT, _VARIANCE_WEIGHT = 0.2, 0.02
 
-# How much faster the edge splits move than the factor, and the slope of the smoothed step function.
+# _LOGIT_SCALE multiplies the rate of the edge splits. _SHARPNESS is the smoothed step's slope.
 _LOGIT_SCALE, _SHARPNESS = 3.0, 10.0
 
 # A node's terms: the linear coefficients, and the values of the factor's affine forms so far.
@@ -40,13 +40,13 @@ def _sample_nodes(
     n_points, width = counts.shape
     terms = np.zeros((2, width, 2, n_points), dtype=np.float32)  # by parity of the depth, and node
     slacks, child_slacks = np.zeros((2, width)), np.empty(2 * width)
-    priorities, n_alive = np.empty(2 * width), 1
+    priorities, n_sampled = np.empty(2 * width), 1
     terms[0, 0, _LINEAR], terms[0, 0, _OFFSET] = root_linear, factor[n_points]
     slacks[0, 0] = root_slack
     for t in range(n_points):
         old, new, total = terms[t % 2], terms[1 - t % 2], 1e-300
         row, suffix = quadratic[t, t + 1 :], suffix_sums[t + 1, t + 1 :]
-        for child in range(2 * n_alive):
+        for child in range(2 * n_sampled):
             b, x_t = child // 2, np.float32(child % 2)
             linear, remainder = old[b, _LINEAR, t + 1 :], np.float32(0.0)
             for r in range(len(suffix)):
@@ -58,20 +58,23 @@ def _sample_nodes(
             parent_count = counts[t - 1, b] if t else 1.0
             priorities[child] = parent_count * (slack + 0.3) ** 3 * (slack > 0.0)
             total += priorities[child]
-        n_children, n_alive, cumulative = 2 * n_alive, 0, draws[t]
+        n_children, n_sampled, cumulative = 2 * n_sampled, 0, draws[t]
         for child in range(n_children):
             probability = min((width - 1) * priorities[child] / total, 1.0)
             cumulative += probability
-            if cumulative >= 1.0 and probability > 0.0 and n_alive < width:
+            if cumulative >= 1.0 and probability > 0.0 and n_sampled < width:
                 b, x_t, cumulative = child // 2, np.float32(child % 2), cumulative - 1.0
                 for r in range(n_points):
-                    new[n_alive, _LINEAR, r] = old[b, _LINEAR, r] + x_t * quadratic[t, r]
-                    new[n_alive, _OFFSET, r] = old[b, _OFFSET, r] + x_t * factor[t, r]
+                    new[n_sampled, _LINEAR, r] = old[b, _LINEAR, r] + x_t * quadratic[t, r]
+                    new[n_sampled, _OFFSET, r] = old[b, _OFFSET, r] + x_t * factor[t, r]
                 for r in range(t):
-                    nodes[t, n_alive, r] = nodes[t - 1, b, r]
-                nodes[t, n_alive, t], slacks[1 - t % 2, n_alive] = child % 2, child_slacks[child]
-                counts[t, n_alive] = (counts[t - 1, b] if t else 1.0) / probability
-                n_alive += 1
+                    nodes[t, n_sampled, r] = nodes[t - 1, b, r]
+                nodes[t, n_sampled, t], slacks[1 - t % 2, n_sampled] = (
+                    child % 2,
+                    child_slacks[child],
+                )
+                counts[t, n_sampled] = (counts[t - 1, b] if t else 1.0) / probability
+                n_sampled += 1
 
 
 class PruningBoundOptimizer:

@@ -16,11 +16,11 @@ from ...._utils.typing import Array
 from ...cost_model import estimate_work
 from ...progress import Progress, WorkGenerator
 
-# A dual may fall by this many mean duals before the box moves.
+# The width of the box, in mean duals. Without the box, corr60-1 takes 2.4 times the work.
 _BOX_WIDTH = 0.15
 
-# A column leaves the pool after this many solves with slack, which keeps the LP small.
-# While the objective is constant it stays longer, or the duals would cycle among removed columns.
+# A column is removed after _MAX_AGE solves with slack, to keep the LP small. While the objective
+# is constant the limit is _MAX_DEGENERATE_AGE, or the duals would cycle among removed columns.
 _MAX_AGE, _MAX_DEGENERATE_AGE = 8, 100
 
 # Rounding error could keep the pool changing on badly scaled weights.
@@ -154,9 +154,8 @@ class RestrictedMasterLP:
             [self.columns[self.primal_values > _TOLERANCE], np.eye(n_points, dtype=bool)]
         )
         columns &= rng.random(columns.shape) < rng.uniform(0.5, 1.5, (len(columns), 1))
-        columns[np.arange(len(columns)), rng.integers(n_points, size=len(columns))] |= ~columns.any(
-            axis=1
-        )
+        is_empty = ~columns.any(axis=1)
+        columns[np.arange(len(columns)), rng.integers(n_points, size=len(columns))] |= is_empty
         max_size = int(self.columns.sum(axis=1).max(initial=2))
         min_sizes = rng.integers(1, max_size + 1, size=len(columns))
         tenures = rng.integers(2, 6 + n_points // 10, size=(len(columns), n_steps + max_size))

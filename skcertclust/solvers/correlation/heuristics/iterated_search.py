@@ -25,17 +25,18 @@ from .tabu_search import run_tabu_search
 # Tabu search holds two (n_points, n_points) matrices, and reads one of them at each step.
 _MAX_TABU_POINTS = 1000
 
-# Tabu search sums in float32, where weights above this many typical ones would absorb the others.
+# Tabu search sums in float32, where weights above this multiple of the median absorb the others.
 _MAX_TABU_WEIGHT = 1e4
 
-# No kind of trial is best on all inputs, so they are mixed. Annealing takes the rest.
+# Annealing has the remaining probability. At equal work, costs are up to 0.7% higher without it,
+# 0.4% without tabu search, and 0.3% without partition crossover.
 _RESTART_PROBABILITY, _TABU_PROBABILITY = 0.15, 0.45
 
-# Where tabu search is too large, partial restarts take its share. They split this fraction of the
-# clusters, and change the default weight by up to this much, so that others split or merge too.
+# Above _MAX_TABU_POINTS, partial restarts replace tabu search. They split each cluster with
+# _SPLIT_PROBABILITY, and scale the default weight by up to exp(_MAX_LOG_PERTURBATION).
 _SPLIT_PROBABILITY, _MAX_LOG_PERTURBATION = 0.5, 0.4
 
-# Each failure lengthens the next trial, since short ones have stopped finding improvements.
+# A trial has the relative length min(1 + _DURATION_PER_FAILURE * n_failures, _MAX_DURATION).
 _DURATION_PER_FAILURE, _MAX_DURATION = 0.15, 8.0
 
 

@@ -21,7 +21,7 @@ _MAX_SWEEPS = 200
 # A move must gain more than this fraction of the point's positive degree, its rounding error.
 _MIN_RELATIVE_GAIN = 1e-13
 
-# From this many points on, cache misses dominate a sweep, so it visits them block by block.
+# From MIN_POINTS_OUT_OF_CACHE on, cache misses dominate, so sweeps visit blocks of _BLOCK_SIZE.
 MIN_POINTS_OUT_OF_CACHE, _BLOCK_SIZE = 50_000, 1024
 
 # From this many points on, reading a neighbor's label and cluster often misses the cache.
@@ -60,7 +60,7 @@ def _move_points(
 ) -> tuple[int, int, int]:  # fmt: skip
     """Move each active point to its best other cluster, if the cost rises by under its threshold.
 
-    Given a nonempty ``partition``, only singletons move, and only within their part. ``ranking``
+    Given a nonempty ``partition``, only singletons move, and only within its sets. ``ranking``
     lists the clusters by decreasing weight, or is empty. The other arrays after the graph are
     (n_points,). Returns the counts of moves, points visited and entries read.
     """
@@ -95,9 +95,10 @@ def _move_points(
             if c != source and not is_touched[c] and cluster_weights[c] > 0.0:
                 touched[n_touched], n_touched = c, n_touched + 1
                 break
-        factor, rest = default_weight * node_weights[i], cluster_weights[source] - node_weights[i]
-        current_weight = weight_to_cluster[source] + factor * rest
-        target, best_weight = (-1, 0.0) if rest > 0.0 else (source, -1e300)  # -1 is a new cluster
+        factor = default_weight * node_weights[i]
+        remainder = cluster_weights[source] - node_weights[i]
+        current_weight = weight_to_cluster[source] + factor * remainder
+        target, best_weight = (-1, 0.0) if remainder > 0.0 else (source, -1e300)  # -1: new cluster
         for c in touched[:n_touched]:
             weight = weight_to_cluster[c] + factor * cluster_weights[c]
             if c != source and weight > best_weight:

@@ -22,7 +22,7 @@ from ...state import SolverState
 from ..constraint_registry import create_handler
 from .hartigan import estimate_assignment_work, find_two_nearest, run_hartigan, update_centers
 
-# Swap sizes are geometric with this parameter. Large swaps rarely improve on the incumbent.
+# Swap sizes are geometric with _SINGLE_SWAP_PROBABILITY, up to _MAX_SWAP_SIZE: large ones fail.
 _SINGLE_SWAP_PROBABILITY, _MAX_SWAP_SIZE = 0.45, 5
 
 # A restart must get every cluster right at once, so its probability falls as 1 / k.
@@ -77,16 +77,18 @@ def estimate_seeding_work(problem: KMeansProblem) -> float:
 
 def _sample_few_centers(problem: KMeansProblem, rng: np.random.Generator) -> WorkGenerator[Array]:
     points, weights, k = problem.points, problem.weights, problem.n_clusters
-    chosen: list[int] = []
+    center_indices: list[int] = []
     nearest = np.full(problem.n_points, np.inf)
     for n_candidates in (1, *[_count_seeding_candidates(k)] * (k - 1)):
-        candidates = sample_indices(rng, weights * nearest if chosen else weights, n_candidates)
+        candidates = sample_indices(
+            rng, weights * nearest if center_indices else weights, n_candidates
+        )
         distances = np.minimum(cdist(points[candidates], points, "sqeuclidean"), nearest)
         best = (distances @ weights).argmin()
-        chosen.append(candidates[best])
+        center_indices.append(candidates[best])
         nearest = distances[best]
     yield Progress(k * estimate_work(python_calls=10, array_elements=6 * points.size))
-    return points[chosen]
+    return points[center_indices]
 
 
 def sample_centers(problem: KMeansProblem, rng: np.random.Generator) -> WorkGenerator[Array]:
@@ -120,14 +122,14 @@ def remove_centers(state: SolverState[KMeansProblem], centers: Array, n_removed:
     labels, nearest, second_nearest = find_two_nearest(problem, centers)
     utilities = np.bincount(labels, problem.weights * (second_nearest - nearest), len(centers))
     utilities *= np.exp(state.rng.normal(scale=_UTILITY_NOISE, size=len(centers)))
-    keep = np.ones(len(centers), dtype=bool)
+    keep_mask = np.ones(len(centers), dtype=bool)
     for _ in range(n_removed):
-        removed = int(np.argmin(np.where(keep, utilities, np.inf)))
-        keep[removed] = False
+        removed = int(np.argmin(np.where(keep_mask, utilities, np.inf)))
+        keep_mask[removed] = False
         # The utility of its nearest neighbor was computed with this center present.
         distances = cdist(centers[removed : removed + 1], centers, "sqeuclidean")[0]
-        utilities[np.argmin(np.where(keep, distances, np.inf))] = 1e300
-    return centers[keep]
+        utilities[np.argmin(np.where(keep_mask, distances, np.inf))] = 1e300
+    return centers[keep_mask]
 
 
 def _sample_trial_centers(state: SolverState[KMeansProblem]) -> WorkGenerator[Array]:
