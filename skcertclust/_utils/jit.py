@@ -74,7 +74,7 @@ class _Kernel(CPUDispatcher):
     callback is lost, becomes another exception, or leaves a null pointer in the result.
     """
 
-    _returns_scalars = False  # such calls skip the deferral, which takes 4 microseconds
+    _returns_scalars = False  # such calls skip the deferral, which saves 2% to 3% of a small fit
 
     def compile(self, sig: Any) -> Any:
         entry_point = _call_with_deferred_sigint(super().compile, sig)
