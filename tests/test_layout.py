@@ -4,6 +4,7 @@ import ast
 import importlib.util
 import sys
 from functools import cache
+from graphlib import TopologicalSorter
 from pathlib import Path
 
 import pytest
@@ -44,6 +45,11 @@ def list_sources(*layers):
 
 def get_layer(path):
     return path.relative_to(PACKAGE).parts[0].removesuffix(".py")
+
+
+def get_module_name(path):
+    name = ".".join(path.relative_to(PACKAGE.parent).with_suffix("").parts)
+    return name.removesuffix(".__init__")
 
 
 @cache
@@ -87,6 +93,26 @@ def test_imports_run_downward(layer):
         list_sources(layer),
         lambda name: is_within(name, "skcertclust") and not is_within(name, *allowed),
     )
+
+
+def test_there_is_no_import_cycle():
+    """Imports within functions and under TYPE_CHECKING count too."""
+    modules = {get_module_name(path): path for path in list_sources()}
+
+    def find_module(name):
+        return name if name in modules else name.rpartition(".")[0]
+
+    graph = {name: set(map(find_module, list_imports(path))) for name, path in modules.items()}
+    assert "skcertclust.certificate.schema" in graph["skcertclust.certificate.certificate"]
+    TopologicalSorter(graph).prepare()  # CycleError lists the modules of a cycle
+
+
+@pytest.mark.parametrize(
+    "name", ["certificate/certificate.py", "certificate/claims.py", "plotting/html_repr.py"]
+)
+def test_claims_import_no_particular_problem(name):
+    packages = {"chunked", "correlation", "kmeans"}
+    assert not find_violations([PACKAGE / name], lambda name: packages & set(name.split(".")))
 
 
 def test_the_checker_imports_no_solver():

@@ -19,6 +19,7 @@ from skcertclust.certificate.checker import Checker
 from skcertclust.certificate.kmeans.low_rank_dual import SpectralProof
 from skcertclust.certificate.kmeans.outlier_reduction import OutlierProof
 from skcertclust.problems.kmeans.problem import KMeansProblem
+from skcertclust.solvers.correlation.postsolve import postsolve_labels
 
 
 def make_column(*values):
@@ -233,7 +234,9 @@ def test_any_clustering_of_the_points_is_made_to_obey_the_constraints_at_no_cost
         ).build_problem()
         labels = np.random.default_rng(seed).integers(1 + seed % 2, size=instance.problem.n_points)
         before = instance.to_objective(instance.problem.compute_cost(labels))
-        assert instance.compute_objective(instance.to_sample_labels(labels)) <= before * (1 + 1e-12)
+        assert instance.compute_objective(postsolve_labels(instance, labels)) <= before * (
+            1 + 1e-12
+        )
 
 
 def test_clustered_eigenvalues_do_not_crash_the_checker():

@@ -5,6 +5,7 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from decimal import ROUND_CEILING, ROUND_FLOOR
 from functools import partial
 from operator import methodcaller
 from typing import Any, Self
@@ -16,28 +17,29 @@ from .._utils.typing import Array
 from ..problems.base import OriginalProblem
 from ..problems.kmeans.size_constraint import SizeLimits
 from ..problems.lazy_arrays import DataChangedError
-from . import schema, serialization, text_repr
+from . import schema, serialization
 from .checker import Checker
 from .claims import (
     COST_TOLERANCE,
+    Claims,
     check_bound_below_cost,
     check_claims,
-    compute_modularity_bounds,
-    compute_proven_mask,
     compute_relative_gap,
-    is_unique_optimum,
     validate_fields,
 )
-from .correlation.scale_groups import check_root_proof
 from .field_validation import CertificateError, check_condition, check_type
 from .problem_spec import ProblemSpec
-from .proof import FrozenRecord, OmittedProof, Proof
+from .proof import OmittedProof, Proof
+from .text_repr import format_modularity_bounds, format_rounded
 
 # About an hour, in the checker's work units.
 DEFAULT_MAX_WORK = 3600.0
 
 # A certificate without its proof keeps this many rows of its history, so that its size is bounded.
 _MAX_SUMMARY_ROWS = 100
+
+# Cancels rounding error before rounding up, so that 1 + 2**-52 is not shown as 1.00001.
+_ROUNDOFF_FACTOR = 1.0 - 1e-14
 
 _HISTORY_DTYPE = np.dtype([("work", "f8"), ("lower_bound", "f8"), ("objective", "f8")])
 
@@ -61,7 +63,7 @@ def _explain_failure(template: str) -> Iterator[None]:
         ) from error
 
 
-class Certificate(FrozenRecord):
+class Certificate(Claims):
     """A clustering's cost, and a proven bound that no clustering of the same data can beat.
 
     Estimators and the ``certify_*`` functions make certificates. One holds what defines the
@@ -96,22 +98,6 @@ class Certificate(FrozenRecord):
         the modularity of any clustering. None for other problems.
     """
 
-    statement: ProblemSpec
-    labels: Array
-    objective: float
-    lower_bound: float
-    trivial_cost: float
-    is_unique: bool
-    gap_tol: float
-    stop_reason: str
-    progress: Array
-    proof: Proof
-    check_work: float
-    proven: Array | None = None
-    modularity_bounds: tuple[float, float] | None = None
-    improved_labels: Array | None = None  # None if the solver found nothing better than ``labels``
-    improved_objective: float | None = None
-
     @classmethod
     def from_proof(
         cls,
@@ -132,9 +118,9 @@ class Certificate(FrozenRecord):
         """
         improved_labels, improved_objective = improvement or (None, None)
         checker = Checker()
-        bound, result = check_root_proof(proof, original, checker)
-        check_bound_below_cost(bound, improvement[1] if improvement else objective, original)
-        lower_bound = min(bound, objective)
+        root = statement.check_root_proof(proof, original, checker)
+        check_bound_below_cost(root.bound, improvement[1] if improvement else objective, original)
+        lower_bound = min(root.bound, objective)
         if (gap := compute_relative_gap(objective, lower_bound)) <= gap_tol:
             stop_reason = "gap_tol"
         elif stop_reason == "gap_tol":
@@ -148,14 +134,16 @@ class Certificate(FrozenRecord):
             lower_bound=lower_bound,
             trivial_cost=original.compute_trivial_cost(),
             is_unique=statement.is_partition_cost(gap)
-            and is_unique_optimum(result, original, labels),
+            and statement.is_unique_optimum(root, original, labels),
             gap_tol=float(gap_tol),
             stop_reason=stop_reason,
             progress=history,
             proof=proof,
             check_work=checker.work,
-            proven=compute_proven_mask(result, original, labels, gap_tol, checker.safety_factor),
-            modularity_bounds=compute_modularity_bounds(original, labels, lower_bound),
+            proven=statement.compute_proven_mask(
+                root, original, labels, gap_tol, checker.safety_factor
+            ),
+            modularity_bounds=statement.compute_modularity_bounds(original, labels, lower_bound),
             improved_labels=improved_labels,
             improved_objective=improved_objective,
         )
@@ -287,7 +275,23 @@ class Certificate(FrozenRecord):
         return methodcaller("_deserialize", members), (Certificate,)
 
     def __repr__(self) -> str:
-        return text_repr.format_text(self)
+        if self.is_optimal:
+            tolerance = format_rounded(100.0 * self.gap_tol * _ROUNDOFF_FACTOR, 3, ROUND_CEILING)
+            status = f"optimal within {tolerance}%" + ", unique" * self.is_unique
+        else:
+            gap = format_rounded(100.0 * self.gap * _ROUNDOFF_FACTOR, 3, ROUND_CEILING)
+            attained = format_rounded(100.0 * self.attained, 4, ROUND_FLOOR)
+            status = f"gap {gap}%, {attained}% of the gain attained"
+            if self.stop_reason == "suboptimal" and self.improved_labels is not None:
+                status += f", best_labels cost {self.best_objective:.6g}"
+        lower = format_rounded(self.lower_bound, 6, ROUND_FLOOR)
+        upper = format_rounded(self.objective * _ROUNDOFF_FACTOR, 6, ROUND_CEILING)
+        constraints = self.statement.describe_constraints()
+        quantity = f"best {constraints or 'possible'}"
+        if self.modularity_bounds is not None:
+            lower, upper = format_modularity_bounds(self.modularity_bounds)
+            quantity = f"best modularity {constraints}".strip()
+        return f"Certificate({status}: {lower} <= {quantity} <= {upper}, by {self.method})"
 
 
 _SCHEMA = schema.RECORD_TYPES | {

@@ -1,15 +1,29 @@
-"""The specification of a problem: all of its parameters except the data."""
+"""The specification of a problem: its parameters except the data, and its claims."""
 
+from collections.abc import Sequence
 from dataclasses import field, replace
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from .._utils.typing import Array
 from ..problems.base import OriginalProblem
-from ..problems.column_names import get_column_names, match_columns
+from ..problems.column_names import match_columns
 from ..problems.lazy_arrays import load_into_memory
+from .checker import Checker
 from .field_validation import check_condition, check_integer, check_type
-from .proof import FrozenRecord
+from .proof import CheckResult, FrozenRecord, Proof
+
+
+class RootResult(NamedTuple):
+    """The check of an outermost proof, with its ``bound`` in the user's units.
+
+    Each of ``subproblems`` holds sample indices, their problem, and the result after its presolve.
+    """
+
+    bound: float
+    subproblems: Sequence[tuple[Array | slice, Any, CheckResult]]
+    unique_optimum: Array | None = None  # labels (n_points,), if unique for the samples too
 
 
 class ProblemSpec(FrozenRecord):
@@ -17,10 +31,6 @@ class ProblemSpec(FrozenRecord):
 
     n_features: int | None = field(default=None, kw_only=True)
     feature_names: tuple[str, ...] | None = field(default=None, kw_only=True)
-
-    def record_columns(self, X: Any) -> Self:
-        """A copy that holds the number of columns of ``X``, and any names."""
-        return replace(self, n_features=np.shape(X)[1], feature_names=get_column_names(X))
 
     def validate_columns(self) -> None:
         if self.n_features is not None:
@@ -54,6 +64,10 @@ class ProblemSpec(FrozenRecord):
         """A specification of the same problem, without the fields that only `verify` needs."""
         return replace(self, feature_names=None)
 
+    def describe_problem(self, n_labels: int) -> str:
+        """A phrase that names the problem, its size and its parameters."""
+        raise NotImplementedError
+
     def describe_constraints(self) -> str:
         """A phrase that restricts the word "clustering", or an empty one."""
         return ""
@@ -65,3 +79,27 @@ class ProblemSpec(FrozenRecord):
     def is_partition_cost(self, gap: float) -> bool:
         """Whether an objective with this gap can be the cost of an optimal partition."""
         return True
+
+    @staticmethod
+    def check_root_proof(proof: Proof, original: Any, checker: Checker) -> RootResult:
+        result = checker.check_proof(proof, original.problem)
+        return RootResult(
+            original.postsolve_bound(result.bound, checker.safety_factor),
+            [(slice(None), original, result)],
+            result.unique_optimum if original.preserves_uniqueness() else None,
+        )
+
+    def is_unique_optimum(self, root: RootResult, original: Any, labels: Array) -> bool:
+        optimum = root.unique_optimum
+        return optimum is not None and original.is_certified_clustering(optimum, labels)
+
+    def compute_proven_mask(
+        self, root: RootResult, original: Any, labels: Array, gap_tol: float, safety_factor: float
+    ) -> Array | None:
+        """`Certificate.proven`, or None if the problem has no independent components."""
+        return None
+
+    def compute_modularity_bounds(
+        self, original: Any, labels: Array, lower_bound: float
+    ) -> tuple[float, float] | None:
+        return None

@@ -5,7 +5,6 @@ import math
 from ..certificate import Certificate, CertificateError
 from ..certificate.checker import Checker
 from ..certificate.claims import compute_work_limit
-from ..certificate.correlation.scale_groups import check_root_proof
 from ..certificate.proof import OmittedProof
 from ..problems.base import OriginalProblem
 from ..problems.lazy_arrays import DataChangedError
@@ -29,7 +28,7 @@ def check_previous_proof(previous: Certificate, original: OriginalProblem) -> Ch
         return None
     checker = Checker(max_work=compute_work_limit(previous))
     try:
-        bound = check_root_proof(previous.proof, original, checker)[0]
+        bound = previous.statement.check_root_proof(previous.proof, original, checker).bound
     except DataChangedError:
         raise
     except CertificateError, ValueError:

@@ -7,9 +7,6 @@ from html import escape
 import numpy as np
 
 from ..certificate import Certificate
-from ..certificate.chunked.spec import ChunkedKMeansSpec
-from ..certificate.correlation.spec import CorrelationSpec
-from ..certificate.kmeans.spec import KMeansSpec
 from ..certificate.text_repr import format_modularity_bounds, format_rounded
 
 _ADVICE = {
@@ -25,25 +22,11 @@ _ADVICE = {
 _MIN_GAP_PERCENT = 0.001
 
 
-def _describe_problem(certificate: Certificate) -> str:
-    spec, rows = certificate.statement, f"{len(certificate.labels):,} rows"
-    if isinstance(spec, ChunkedKMeansSpec):
-        return f"k-means of {spec.n_samples:,} rows, with k = {spec.n_clusters}"
-    if isinstance(spec, KMeansSpec):
-        return f"k-means of {rows}, with k = {spec.n_clusters}"
-    assert isinstance(spec, CorrelationSpec)
-    return (
-        f"correlation clustering of {rows}, with affinity {spec.affinity} and threshold "
-        f"{spec.threshold}"
-        if spec.resolution is None
-        else f"modularity of {rows}, with affinity {spec.affinity} and resolution {spec.resolution}"
-    )
-
-
 def _iter_rows(certificate: Certificate) -> Iterator[tuple[str, str]]:
     constraints = certificate.statement.describe_constraints()
     clustering = f"clustering {constraints}".strip()
-    yield "Problem", ", ".join(filter(None, (_describe_problem(certificate), constraints)))
+    problem = certificate.statement.describe_problem(len(certificate.labels))
+    yield "Problem", ", ".join(filter(None, (problem, constraints)))
     n_clusters = len(np.unique(certificate.labels)) or vars(certificate.statement)["n_clusters"]
     clusters = f"{n_clusters:,} cluster" + "s" * (n_clusters != 1)
     yield "Found", f"{clusters}, at a cost of {certificate.objective:.6g}"

@@ -129,10 +129,6 @@ class OriginalProblem(ABC):
         return self.compute_objective(labels)
 
     @abstractmethod
-    def to_sample_labels(self, point_labels: Array) -> Array:
-        """Feasible labels (n_samples,) from ``point_labels`` (n_points,)."""
-
-    @abstractmethod
     def compute_trivial_cost(self) -> float:
         """The cost of one cluster (k-means) or of singletons (correlation clustering)."""
 

@@ -27,8 +27,8 @@ def run_solver(
     previous_bound = previous.bound if previous else 0.0
 
     def get_history_row() -> tuple[float, float, float]:
-        dual_bound = max(original.postsolve_bound(state.dual_bound), previous_bound)
-        return budget.work_done, dual_bound, original.to_objective(state.primal_bound)
+        dual_bound = max(state.postsolve_dual_bound(original), previous_bound)
+        return budget.work_done, dual_bound, state.postsolve_cost(original, state.primal_bound)
 
     def get_result(stop_reason: str = "callback") -> SolveResult:
         return SolveResult(original, state, stop_reason, [*history, get_history_row()], previous)
@@ -39,7 +39,7 @@ def run_solver(
         bar.show_bounds(primal_bound, dual_bound, proof.method)
 
     def is_closed() -> bool:
-        target = original.to_objective(state.target_bound) if previous else math.inf
+        target = state.postsolve_cost(original, state.target_bound) if previous else math.inf
         return state.is_closed or previous_bound >= target
 
     def advance_solver(bar: ProgressBar) -> str:

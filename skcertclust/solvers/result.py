@@ -33,25 +33,24 @@ class SolveResult:
     history: list[tuple[float, float, float]]
     previous_proof: CheckedProof | None = None
 
-    def _find_improvement(self, objective: float) -> tuple[Array, float] | None:
-        """The incumbent's sample labels and cost, if that is below ``objective``."""
-        labels = self.original.to_sample_labels(self.state.incumbent)
+    def _find_improvement(self, labels: Array, objective: float) -> tuple[Array, float] | None:
+        """The sample ``labels`` and their cost, if that is below ``objective``."""
         cost = self.original.compute_partition_cost(labels)
         return (labels, cost) if cost < objective * (1.0 - COST_TOLERANCE) else None
 
     def build_certificate(
-        self, spec: ProblemSpec, labels: Array, objective: float, is_incumbent: bool = False
+        self, spec: ProblemSpec, labels: Array, objective: float, incumbent: Array | None = None
     ) -> Certificate:
-        """Certify ``labels`` of the original samples. They need not be the incumbent."""
+        """Certify ``labels`` (n_samples,). ``incumbent`` is the solver's, where they differ."""
         stop_reason, history, gap_tol = self.stop_reason, self.history, self.state.gap_tol
-        improvement = None if is_incumbent else self._find_improvement(objective)
+        improvement = None if incumbent is None else self._find_improvement(incumbent, objective)
         if improvement is not None:
             history = [(work, dual_bound, objective) for work, dual_bound, _ in history]
             excess = compute_relative_gap(objective, improvement[1])
             if stop_reason == "gap_tol" or excess > gap_tol:
                 stop_reason = "suboptimal"
         original, proof, previous = self.original, self.state.proof, self.previous_proof
-        if previous and previous.bound > original.postsolve_bound(self.state.dual_bound):
+        if previous and previous.bound > self.state.postsolve_dual_bound(original):
             original, proof = previous.original, previous.proof
         return Certificate.from_proof(
             spec,

@@ -9,7 +9,7 @@ from .._utils.typing import Array
 from ..certificate.checker import Checker
 from ..certificate.field_validation import CertificateError
 from ..certificate.proof import Proof, TrivialBoundProof
-from ..problems.base import Problem
+from ..problems.base import OriginalProblem, Problem
 from .progress import Progress, ProgressIterator, WorkGenerator, close_generator
 
 type SolverRoutine = Callable[[SolverState], ProgressIterator]
@@ -61,6 +61,13 @@ class SolverState[P: Problem]:
             self.proof, self.is_unique = proof, is_unique
             self.dual_bound = max(self.dual_bound, result.bound)
         return Progress(result.work, result.bound)
+
+    def postsolve_dual_bound(self, original: OriginalProblem) -> float:
+        """``dual_bound`` in the user's units, if this is the root state of ``original``."""
+        return original.postsolve_bound(self.dual_bound)
+
+    def postsolve_cost(self, original: OriginalProblem, cost: float) -> float:
+        return original.to_objective(cost)
 
     @property
     def absolute_gap(self) -> float:

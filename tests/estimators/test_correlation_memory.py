@@ -1,6 +1,7 @@
 """Small forms of the budgets benchmark, which count allocations and searches."""
 
 import tracemalloc
+from contextlib import nullcontext
 from dataclasses import replace
 from fractions import Fraction
 from itertools import combinations
@@ -15,7 +16,7 @@ from sklearn.datasets import make_blobs
 from skcertclust import CertificateError, SDPCorrelationClustering, certify_correlation
 from skcertclust._utils import chunks
 from skcertclust.certificate.correlation import spec
-from skcertclust.estimators.correlation import forced_methods
+from skcertclust.estimators.correlation import dense_components, forced_methods
 from skcertclust.estimators.correlation import input as correlation_input
 from skcertclust.problems.correlation import dense_pairs, neighbors
 from skcertclust.solvers import budget
@@ -41,7 +42,7 @@ def small_chunks(monkeypatch):
     """Scale the temporaries down with the test's input."""
     gen_batches = chunks.gen_batches
     monkeypatch.setattr(chunks, "gen_batches", lambda n, size: gen_batches(n, 1 + size // 256))
-    monkeypatch.setattr(correlation_input, "_MIN_RESTRICTED_ROWS", 2)
+    monkeypatch.setattr(dense_components, "_MIN_RESTRICTED_ROWS", 2)
 
 
 def test_cannot_link_groups_take_linear_memory():
@@ -94,7 +95,8 @@ def test_dense_components_take_less_memory_than_the_input(threshold):
 
 @pytest.mark.parametrize("scale", [1.0, 1e-300, 1e300])
 def test_dense_components_give_the_optimum_of_the_whole_matrix(scale, monkeypatch):
-    monkeypatch.setattr(correlation_input, "_MIN_RESTRICTED_ROWS", 2)
+    monkeypatch.setattr(dense_components, "_MIN_RESTRICTED_ROWS", 2)
+    monkeypatch.setattr(correlation_input, "needs_omitted_pairs", lambda _: False)
     S = generate_dense_components(9, 3).astype(float) * scale
     costs, model = exact_oracle.enumerate_correlation_costs(S), make_model(threshold=0).fit(S)
     optimum, certificate = costs.find_optimum().cost, model.certificate_
@@ -108,6 +110,60 @@ def test_dense_components_give_the_optimum_of_the_whole_matrix(scale, monkeypatc
     assert objective == pytest.approx(float(costs.compute_cost(joined)), rel=1e-12, abs=0)
     with pytest.raises(CertificateError, match="join two components"):
         replace(certificate, labels=joined).verify(S)
+
+
+def generate_component_case(name):
+    """Similarities for the threshold 0.5, with 12 components of 10 rows and 4 singletons."""
+    rng, components = np.random.default_rng(0), np.r_[np.arange(120) % 12, 12:16]
+    is_inside, shape = components[:, None] == components, (124, 124)
+    inside = rng.normal(0.6, size=shape) if name == "noisy" else rng.uniform(1.4, 1.5, shape)
+    S = np.triu(np.where(is_inside, inside, rng.uniform(-0.6, -0.5, shape)), 1)
+    if name != "consistent":
+        S[0, 12] = S[1, 13] = 0.0
+    if name == "noisy":
+        S[0, 24::12] = S[12, 24::12] = 9.0 * is_inside[0, 24::12]  # rows 0 and 12 are joined
+    if name == "tied":
+        S[120, 121] = 0.5
+    return S + S.T
+
+
+@pytest.mark.parametrize("cannot_link", [None, [None] * 120 + [0, 1, 0, 1]])
+@pytest.mark.parametrize(
+    ("name", "is_restricted", "is_unique"),
+    [
+        ("consistent", True, True),
+        ("noisy", True, False),
+        ("two conflicts", False, True),
+        ("tied", False, False),
+    ],
+)
+def test_component_restriction_changes_no_result(
+    name, is_restricted, is_unique, cannot_link, monkeypatch
+):
+    S, models = generate_component_case(name), []
+    for min_rows in (len(S) + 1, len(S)):
+        monkeypatch.setattr(dense_components, "_MIN_RESTRICTED_ROWS", min_rows)
+        models.append(model := make_model(threshold=0.5).fit(S, cannot_link=cannot_link))
+        certificate = model.certificate_
+        assert certificate.is_unique == is_unique
+        for form in (S, sparse.csr_array(S), sparse.coo_array(np.triu(S))):
+            assert certificate.verify(form) == certificate.lower_bound
+    expected, actual = models
+    assert (actual.certificate_.statement.affinity == spec.COMPONENT_AFFINITY) == is_restricted
+    assert actual.certificate_._repr_html_() == expected.certificate_._repr_html_()
+    assert np.array_equal(actual.labels_, expected.labels_)
+    assert np.array_equal(actual.proven_, expected.proven_)
+    np.testing.assert_allclose(actual.margins_, expected.margins_, rtol=1e-12)
+    assert not (actual.disagreements_ != expected.disagreements_).nnz
+
+
+@pytest.mark.parametrize(("absent", "is_unique"), [(-1.0, True), ("unknown", False)])
+def test_zero_cost_is_unique_only_without_zero_weights(absent, is_unique):
+    S = sparse.block_diag([sparse.coo_array(np.ones((3, 3)))] * 600)  # no closed form is tried
+    certificate = make_model(threshold=0.5, absent=absent).fit(S).certificate_
+    assert (certificate.objective, certificate.is_unique) == (0.0, is_unique)
+    with nullcontext() if is_unique else pytest.raises(CertificateError, match="is_unique"):
+        replace(certificate, is_unique=True).verify(S)
 
 
 @pytest.mark.usefixtures("small_chunks")

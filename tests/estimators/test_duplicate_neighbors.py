@@ -74,7 +74,7 @@ def test_the_bound_matches_exact_enumeration(threshold, has_constraints):
     # A subproblem of a scale-groups proof must not give the duplicates a cost either.
     original = model.certificate_.statement.build_problem(points[indices], None)
     selected = original.select_rows(np.arange(30), 1e300)
-    selected_cost = selected.compute_objective(model.labels_) + original.forced_cost
+    selected_cost = selected.compute_objective(model.labels_) + original.free.forced_cost
     assert selected_cost == pytest.approx(float(optimum), rel=1e-9, abs=0)
 
 

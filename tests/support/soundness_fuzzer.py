@@ -30,7 +30,9 @@ from sklearn.exceptions import ConvergenceWarning
 from skcertclust import CertificateError
 from skcertclust._utils.labels import renumber_by_appearance
 from skcertclust.certificate.checker import Checker
-from skcertclust.certificate.correlation.scale_groups import check_root_proof
+from skcertclust.certificate.correlation.spec import CorrelationSpec
+from skcertclust.certificate.problem_spec import ProblemSpec
+from skcertclust.problems.correlation.original import OriginalCorrelationProblem
 from skcertclust.problems.lazy_arrays import DataChangedError
 from skcertclust.solvers.correlation.methods import METHOD_NAMES as CORRELATION_METHODS
 from skcertclust.solvers.kmeans.methods import METHOD_NAMES as KMEANS_METHODS
@@ -136,8 +138,9 @@ def assert_only_optimum(weights, optimum, labels):
 
 def check_proof(data, optimum, original, proof):
     """Check with the smaller error bounds of verify, before the objective clamps the bound."""
+    spec = CorrelationSpec if isinstance(original, OriginalCorrelationProblem) else ProblemSpec
     try:
-        bound, check_result = check_root_proof(
+        bound, _, unique_optimum = spec.check_root_proof(
             proof, original, Checker(verifying=True, max_work=0.03)
         )
     except CertificateError:
@@ -145,13 +148,8 @@ def check_proof(data, optimum, original, proof):
     assert Fraction(bound) <= optimum.cost, (
         f"false bound {bound!r} from {proof_generators.collect_kinds(proof)}"
     )
-    if (
-        getattr(check_result, "unique_optimum", None) is not None
-        and original.preserves_uniqueness()
-    ):
-        assert_only_optimum(
-            data.weights, optimum, check_result.unique_optimum[original.point_of_sample]
-        )
+    if unique_optimum is not None:
+        assert_only_optimum(data.weights, optimum, unique_optimum[original.point_of_sample])
     return "tight" if 0 < optimum.cost * (1 - _SLACK) <= bound else "loose"
 
 

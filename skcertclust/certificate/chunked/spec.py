@@ -37,5 +37,8 @@ class ChunkedKMeansSpec(ProblemSpec):
             centers = check_float_array(self.centers, (k, samples.n_features), "centers")
         return OriginalChunkedProblem(ChunkedKMeansProblem(samples, k), centers)
 
+    def describe_problem(self, n_labels: int) -> str:
+        return f"k-means of {self.n_samples:,} rows, with k = {self.n_clusters}"
+
     def is_partition_cost(self, gap: float) -> bool:
         return gap <= MAX_UNIQUE_GAP

@@ -1,11 +1,10 @@
 """Everything that defines a correlation clustering problem, but the data."""
 
+from dataclasses import replace
 from functools import partial
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
-from scipy import sparse
-from scipy.sparse.csgraph import connected_components
 
 from ..._utils.typing import Array, Matrix
 from ...problems.column_names import match_columns
@@ -16,28 +15,38 @@ from ...problems.correlation.constraints import (
     count_group_pairs,
 )
 from ...problems.correlation.modularity import OriginalModularityProblem, is_valid_resolution
-from ...problems.correlation.original import ComponentRestrictedProblem, OriginalCorrelationProblem
+from ...problems.correlation.original import OriginalCorrelationProblem, Relaxations
+from ...problems.correlation.presolve import CannotLinkRelaxation, ComponentRestriction
 from ...problems.correlation.problem import build_csr
 from ...problems.correlation.similarity_validation import (
     is_dataframe,
     read_similarity,
     reorder_columns,
 )
+from ...problems.correlation.union_find import join_partitions
 from ...problems.sample_validation import check_samples
+from ..checker import Checker
 from ..field_validation import (
     check_condition,
     check_finite_scalar,
     check_index_array,
     check_integer,
+    check_limit,
     check_type,
 )
-from ..problem_spec import ProblemSpec
+from ..problem_spec import ProblemSpec, RootResult
+from ..proof import Proof
+from .component_optimality import find_proven_samples
+from .scale_groups import ScaleGroupsProof
 
-# The ``affinity`` of a precomputed dense matrix that is read as a `ComponentRestrictedProblem`.
+# The ``affinity`` of a precomputed dense matrix that is read with a `ComponentRestriction`.
 COMPONENT_AFFINITY = "precomputed-components"
 
+# That reads every pair of a sparse matrix too. No dense matrix in memory has more rows.
+_MAX_EXPANDED_ROWS = 2**18
 
-def _order_columns_by_index(S: Any) -> Any:
+
+def order_columns_by_index(S: Any) -> Any:
     return reorder_columns(S, S.index) if is_dataframe(S) else S
 
 
@@ -51,24 +60,24 @@ def _add_duplicate_links(
             "affinity='nearest_neighbors' keeps equal rows in one cluster. Remove that "
             "constraint, add a feature that distinguishes the rows, or choose another affinity."
         )
-    n_samples = len(first_occurrences)
-    groups = constraints.find_must_link_groups(n_samples)
-    edges = first_occurrences, n_samples + groups  # each must-link group is an extra node
-    graph = sparse.coo_array((np.ones(n_samples), edges), shape=(2 * n_samples, 2 * n_samples))
-    components = connected_components(graph, directed=False)[1][first_occurrences]
-    return constraints._replace(must_link=np.unique(components, return_inverse=True)[1])
+    return replace(
+        constraints, must_link=join_partitions(first_occurrences, constraints.point_of_row)
+    )
 
 
-def _check_relaxation(constraints: PairwiseConstraints) -> None:
-    """A pair outside the groups would restrict the problem, where the list claims to relax it."""
-    if constraints.relaxes_groups and constraints.cannot_link is not None:
-        first, second = constraints.cannot_link[constraints.cannot_link_pairs.T]
-        foreign = constraints.cannot_link_pairs[(first != second) | (first < 0)]
-        check_condition(
-            not len(foreign),
-            "each of cannot_link_pairs must be within one cannot_link group, "
-            f"got {foreign[:5].tolist()}",
-        )
+def _is_relaxed(groups: Array | None, pairs: Array | None) -> bool:
+    """Whether the cannot-link ``pairs`` replace the ``groups`` in the presolved problem."""
+    if groups is None or pairs is None or count_group_pairs(groups) <= MAX_EXPANDED_PAIRS:
+        return False
+    # A pair outside the groups would restrict the problem, where the list claims to relax it.
+    first, second = groups[pairs.T]
+    invalid_pairs = pairs[(first != second) | (first < 0)]
+    check_condition(
+        not len(invalid_pairs),
+        "each of cannot_link_pairs must be within one cannot_link group, "
+        f"got {invalid_pairs[:5].tolist()}",
+    )
+    return True
 
 
 def _expand_pairs(pairs: Matrix, is_first: Array) -> Matrix:
@@ -101,15 +110,18 @@ class CorrelationSpec(ProblemSpec):
     resolution: float | None = None
     rounds_integers: bool = False
 
-    def record_columns(self, X: Any) -> Self:
-        is_pairwise = self.affinity in ("precomputed", COMPONENT_AFFINITY)
-        return super().record_columns(_order_columns_by_index(X) if is_pairwise else X)
-
     def read_data(self, X: Any, n_labels: int) -> Any:
         if check_type(self.affinity, str, "affinity") in ("precomputed", COMPONENT_AFFINITY):
-            X = match_columns(_order_columns_by_index(X), self.feature_names, "X", is_pairwise=True)
+            X = match_columns(order_columns_by_index(X), self.feature_names, "X", is_pairwise=True)
         check_type(self.rounds_integers, bool, "rounds_integers")
         return super().read_data(X, n_labels)
+
+    def describe_problem(self, n_labels: int) -> str:
+        name = "precomputed" if self.affinity == COMPONENT_AFFINITY else self.affinity
+        data = f"{n_labels:,} rows, with affinity {name}"
+        if self.resolution is None:
+            return f"correlation clustering of {data} and threshold {self.threshold}"
+        return f"modularity of {data} and resolution {self.resolution}"
 
     def describe_constraints(self) -> str:
         names = ["must_link"] * (self.must_link is not None)
@@ -141,12 +153,12 @@ class CorrelationSpec(ProblemSpec):
 
         With ``merges_duplicates``, these are the pairs of the distinct rows.
         """
+        absent = None if self.absent is None else check_finite_scalar(self.absent, "absent")
         if check_type(self.affinity, str, "affinity") == "precomputed":
-            absent = None if self.absent is None else check_finite_scalar(self.absent, "absent")
             threshold = check_finite_scalar(self.threshold, "threshold")
             return *read_similarity(X, absent, threshold=threshold), 0.0
         if self.affinity == COMPONENT_AFFINITY:
-            return *self._read_component_pairs(X), 0.0
+            return *self._read_component_pairs(X, absent), 0.0
         rows = self._read_features(X)
         if self.affinity == "nearest_neighbors":
             if (first_occurrences := self.find_first_occurrences(X)) is not None:
@@ -172,22 +184,37 @@ class CorrelationSpec(ProblemSpec):
         pairs = dense_pairs.compress_upper_triangle(similarities)
         return pairs, 0.0, affinity.compute_kernel_error(X)
 
-    def _read_component_pairs(self, X: Any) -> tuple[Matrix, float]:
+    def _read_component_pairs(self, X: Any, absent: float | None) -> tuple[Matrix, float]:
         original, S = similarity_validation.check_matrix(X)
         check_condition(
-            similarity_validation.is_readable_in_blocks(original, S)
-            and self.must_link is None
-            and self.resolution is None,
-            f"affinity={COMPONENT_AFFINITY!r} requires a dense square matrix, and no must_link or "
-            f"resolution, got {type(X).__name__} of shape {S.shape}",
+            self.must_link is None and self.resolution is None,
+            f"affinity={COMPONENT_AFFINITY!r} requires must_link=None and resolution=None",
         )
-        iter_blocks = partial(similarity_validation.iter_symmetric_blocks, S, strict=False)
         threshold = check_finite_scalar(self.threshold, "threshold")
-        components = dense_pairs.find_dense_components(iter_blocks(), len(S), threshold)
+        if similarity_validation.is_readable_in_blocks(original, S):
+            iter_blocks = partial(similarity_validation.iter_symmetric_blocks, S, strict=False)
+        else:
+            check_limit(S.shape[0], _MAX_EXPANDED_ROWS, "the row count of a sparse X")
+            S, absent = read_similarity(X, absent, threshold=threshold)
+            iter_blocks = partial(
+                dense_pairs.iter_blocks, S, threshold if absent is None else absent
+            )
+        components = dense_pairs.find_dense_components(iter_blocks(), S.shape[0], threshold)
         similarity_validation.check_similarity_count(
             dense_pairs.count_component_entries(components)
         )
         return dense_pairs.collect_component_pairs(iter_blocks(), components)
+
+    def _validate_constraints(self, n_samples: int) -> PairwiseConstraints:
+        must_link, cannot_link = (
+            None
+            if groups is None
+            else check_index_array(groups, (n_samples,), n_samples, "constraints", start=-1)
+            for groups in (self.must_link, self.cannot_link)
+        )
+        pairs = np.empty((0, 2), int) if self.cannot_link_pairs is None else self.cannot_link_pairs
+        pairs = check_index_array(pairs, (None, 2), n_samples, "constraints")
+        return PairwiseConstraints(n_samples, must_link, cannot_link, pairs)
 
     def build_problem_from_edges(
         self,
@@ -197,25 +224,12 @@ class CorrelationSpec(ProblemSpec):
         error: float,
         first_occurrences: Array | None,
     ) -> OriginalCorrelationProblem:
-        """The problem for ``X``, given the results of the two methods above."""
+        """The problem for ``X``, given `compute_similarities` and `find_first_occurrences`."""
         n_samples = pairs.shape[0] if first_occurrences is None else len(first_occurrences)
-        must_groups, cannot_groups = (
-            None
-            if groups is None
-            else check_index_array(groups, (n_samples,), n_samples, "constraints", start=-1)
-            for groups in (self.must_link, self.cannot_link)
-        )
-        cannot_pairs = self.cannot_link_pairs
-        cannot_pairs = np.empty((0, 2), dtype=np.int64) if cannot_pairs is None else cannot_pairs
-        constraints = PairwiseConstraints(
-            must_groups,
-            cannot_groups,
-            check_index_array(cannot_pairs, (None, 2), n_samples, "constraints"),
-            relaxes_groups=cannot_groups is not None
-            and self.cannot_link_pairs is not None
-            and count_group_pairs(cannot_groups) > MAX_EXPANDED_PAIRS,
-        )
-        _check_relaxation(constraints)
+        constraints = self._validate_constraints(n_samples)
+        relaxations: Relaxations = (ComponentRestriction,) * (self.affinity == COMPONENT_AFFINITY)
+        if _is_relaxed(constraints.cannot_link, self.cannot_link_pairs):
+            relaxations += (CannotLinkRelaxation,)
         node_weights = None
         if first_occurrences is not None:
             # A duplicate has no stored edge and node weight 0, so all its edges have weight 0.
@@ -223,11 +237,9 @@ class CorrelationSpec(ProblemSpec):
             pairs, node_weights = _expand_pairs(pairs, is_first), is_first.astype(np.float64)
             constraints = _add_duplicate_links(constraints, first_occurrences)
         threshold = check_finite_scalar(self.threshold, "threshold")
-        if self.affinity == COMPONENT_AFFINITY:
-            return ComponentRestrictedProblem(pairs, absent, threshold, error, constraints)
         if self.resolution is None:
             return OriginalCorrelationProblem(
-                pairs, absent, threshold, error, constraints, node_weights
+                pairs, absent, threshold, error, constraints, relaxations, node_weights
             )
         resolution = check_finite_scalar(self.resolution, "resolution")
         check_condition(
@@ -236,7 +248,7 @@ class CorrelationSpec(ProblemSpec):
             f"affinity={self.affinity!r}, {threshold=}, {absent=} and {resolution=}",
         )
         matrix = X if self.affinity == "precomputed" else None
-        original = OriginalModularityProblem(pairs, matrix, resolution, constraints)
+        original = OriginalModularityProblem(pairs, matrix, resolution, constraints, relaxations)
         if self.rounds_integers:
             original.cost_error = original.to_user_cost(original.input_error)
         return original
@@ -246,3 +258,27 @@ class CorrelationSpec(ProblemSpec):
         return self.build_problem_from_edges(
             X, *self.compute_similarities(X), self.find_first_occurrences(X)
         )
+
+    @staticmethod
+    def check_root_proof(proof: Proof, original: Any, checker: Checker) -> RootResult:
+        if isinstance(proof, ScaleGroupsProof):
+            return proof.check_groups(original, checker)
+        return ProblemSpec.check_root_proof(proof, original, checker)
+
+    def is_unique_optimum(self, root: RootResult, original: Any, labels: Array) -> bool:
+        is_proven = super().is_unique_optimum(root, original, labels)
+        return is_proven or original.agrees_with_every_pair(labels)
+
+    def compute_proven_mask(
+        self, root: RootResult, original: Any, labels: Array, gap_tol: float, safety_factor: float
+    ) -> Array:
+        if super().is_unique_optimum(root, original, labels):
+            return np.ones(len(labels), dtype=bool)
+        return find_proven_samples(original, root, labels, gap_tol, safety_factor)
+
+    def compute_modularity_bounds(
+        self, original: Any, labels: Array, lower_bound: float
+    ) -> tuple[float, float] | None:
+        if self.resolution is None:
+            return None
+        return original.compute_modularity_bounds(labels, lower_bound)

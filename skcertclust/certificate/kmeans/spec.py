@@ -6,7 +6,7 @@ from typing import Any, Self
 import numpy as np
 
 from ..._utils.typing import Array
-from ...problems.integer_residuals import compute_integer_residuals
+from ...problems.integer_residuals import compute_residuals
 from ...problems.kmeans.original import OriginalKMeansProblem
 from ...problems.kmeans.presolve import Presolve
 from ...problems.kmeans.size_constraint import SizeLimits
@@ -81,7 +81,7 @@ class KMeansSpec(ProblemSpec):
             stored = check_type(self.presolve, StoredPresolve, "presolve")
             presolve = stored.validate_fields(*samples.shape)
         weights = check_weights(sample_weight, samples.shape[0])
-        residuals = compute_integer_residuals(X, samples)
+        residuals = compute_residuals(X, samples)
         return OriginalKMeansProblem(
             samples,
             weights,
@@ -94,6 +94,9 @@ class KMeansSpec(ProblemSpec):
 
     def drop_presolve(self) -> Self:
         return replace(super().drop_presolve(), presolve=None)
+
+    def describe_problem(self, n_labels: int) -> str:
+        return f"k-means of {n_labels:,} rows, with k = {self.n_clusters}"
 
     def is_partition_cost(self, gap: float) -> bool:
         return self.centers is None or gap <= MAX_UNIQUE_GAP

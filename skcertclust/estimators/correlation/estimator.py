@@ -12,10 +12,11 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from ..._utils.threads import manage_threads
 from ..._utils.typing import Array, Matrix
 from ...certificate import Certificate
-from ...certificate.correlation.spec import CorrelationSpec
+from ...certificate.correlation.spec import COMPONENT_AFFINITY, CorrelationSpec
 from ...problems.correlation import affinity, features
 from ...problems.correlation.modularity import OriginalModularityProblem
-from ...problems.correlation.original import ComponentRestrictedProblem, OriginalCorrelationProblem
+from ...problems.correlation.original import OriginalCorrelationProblem
+from ...problems.correlation.presolve import OmittedPairError
 from ...problems.correlation.similarity_validation import (
     check_finite_entries,
     check_unmasked,
@@ -24,6 +25,7 @@ from ...problems.correlation.similarity_validation import (
 from ...problems.lazy_arrays import load_into_memory
 from ...problems.sample_validation import check_samples, sum_integer_duplicates
 from ...solvers.correlation.cannot_link_search import solve
+from ...solvers.correlation.postsolve import postsolve_labels
 from ...solvers.method import SolverOptions
 from ...solvers.result import SolveResult
 from ..alignment import align_to_samples, get_sample_index
@@ -44,7 +46,7 @@ from .prediction import (
     PrecomputedAffinity,
     ThresholdRule,
 )
-from .review import compute_margins, find_disagreements
+from .review import compute_margins, find_disagreements, review_dense_components
 from .thresholds import resolve_resolution
 
 
@@ -140,8 +142,8 @@ class SDPCorrelationClustering(ClusterMixin, BaseCertifiedEstimator):
         Marks the rows whose whole component of positive pairs is optimal, within ``gap_tol``.
     margins_ : ndarray of shape (n_samples,)
         How much the objective rises if the sample alone moves to the best other cluster that the
-        constraints allow, or to a new one. Small means a close call. A must-link group moves as
-        one. Infinite for a singleton that may join no cluster.
+        constraints allow, or to a new one. A small value marks an uncertain label. A must-link
+        group moves as one. Infinite for a singleton that may join no cluster.
     disagreements_ : sparse array of shape (n_samples, n_samples)
         The weights of the stored pairs that the clustering overrules, in the upper triangle:
         positive for a match that it separates, negative for a non-match that it joins.
@@ -262,10 +264,10 @@ class SDPCorrelationClustering(ClusterMixin, BaseCertifiedEstimator):
         y : ignored
             Not used; present for consistency with scikit-learn's API.
         must_link, cannot_link : array-like of shape (n_samples,) or sparse matrix, default=None
-            One group id for each row, None or NaN for none: rows that share an id go together, or
-            apart. Or a square matrix whose non-zeros are such pairs. The certificate then holds
-            among the clusterings that obey them. A Series or DataFrame is matched to the index of
-            ``X``. If ``X`` has none, it is read by position, and its index must be ascending.
+            One group id for each row, None or NaN for none: rows that share an id must, or cannot,
+            share a cluster. Or a square matrix whose non-zeros are such pairs. The certificate then
+            holds among the clusterings that obey them. A Series or DataFrame is matched to the
+            index of ``X``. If ``X`` has none, it is read by position, and its index must ascend.
         **params : dict
             Metadata for the callbacks that request it, such as ``X_val``. It requires
             ``sklearn.set_config(enable_metadata_routing=True)``.
@@ -315,32 +317,38 @@ class SDPCorrelationClustering(ClusterMixin, BaseCertifiedEstimator):
             start = original.to_point_labels(previous_labels)
         return FitPlan(
             partial(solve, original, options, rng, start),
-            partial(self._build_fitted_attributes, spec, original, previous_labels),
+            partial(self._build_fitted_attributes, data, spec, original, previous_labels),
         )
 
     def _build_fitted_attributes(
         self,
+        data: Any,
         spec: CorrelationSpec,
         original: OriginalCorrelationProblem,
         previous_labels: Array | None,
         result: SolveResult,
     ) -> dict[str, Any]:
-        labels = original.to_sample_labels(result.state.incumbent)
+        labels = postsolve_labels(original, result.state.incumbent)
         objective = original.compute_objective(labels)
         if previous_labels is not None:
             previous_objective = original.compute_objective(previous_labels)
             if previous_objective <= objective:
                 labels, objective = previous_labels, previous_objective
-        certificate = result.build_certificate(spec, labels, objective, is_incumbent=True)
-        # A kernel's disagreements can be far larger than X, so they wait for their first use.
-        is_kernel = isinstance(self._similarity, KernelAffinity)
+        certificate = result.build_certificate(spec, labels, objective)
+        if spec.affinity == COMPONENT_AFFINITY:
+            margins, disagreements = review_dense_components(original, labels, data, spec.threshold)
+        else:
+            # A kernel's disagreements can be far larger than X, so they are computed on first use.
+            is_kernel = isinstance(self._similarity, KernelAffinity)
+            margins = compute_margins(original, labels)
+            disagreements = None if is_kernel else find_disagreements(original, labels)
         return {
             "certificate_": certificate,
             "labels_": labels,
             "n_clusters_": int(labels.max()) + 1,
             "proven_": np.array(certificate.proven),
-            "margins_": compute_margins(original, labels),
-            "_disagreements": None if is_kernel else find_disagreements(original, labels),
+            "margins_": margins,
+            "_disagreements": disagreements,
             "_assignment_rule": ModularityRule.from_problem(original, labels)
             if isinstance(original, OriginalModularityProblem)
             else ThresholdRule(spec.threshold, self.absent_),
@@ -443,8 +451,11 @@ def certify_correlation(
         arguments = S, threshold, absent, must_link, cannot_link
         spec, original = build_problem(*arguments, resolution=resolved)
         labels = encode_labels(labels, len(original.point_of_sample), get_sample_index(S))
-        if isinstance(original, ComponentRestrictedProblem) and original.spans_components(labels):
+        try:
+            objective = original.compute_objective(labels)
+        except OmittedPairError:
             spec, original = build_problem(*arguments, may_omit_pairs=False)
-        objective = original.compute_objective(labels)
+            objective = original.compute_objective(labels)
         result = solve(original, options, rng, original.to_point_labels(labels))
-        return result.build_certificate(spec, labels, objective)
+        incumbent = postsolve_labels(original, result.state.incumbent)
+        return result.build_certificate(spec, labels, objective, incumbent)

@@ -1,7 +1,6 @@
 """Builds a correlation problem and its spec from the parameters, data and constraints."""
 
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,8 +10,13 @@ from scipy.sparse.csgraph import connected_components
 from ..._utils.chunks import iter_row_chunks
 from ..._utils.labels import downcast_integers
 from ..._utils.typing import Array, Matrix
-from ...certificate.correlation.spec import COMPONENT_AFFINITY, CorrelationSpec
-from ...problems.correlation import dense_pairs, similarity_validation
+from ...certificate.correlation.spec import (
+    COMPONENT_AFFINITY,
+    CorrelationSpec,
+    order_columns_by_index,
+)
+from ...problems.column_names import get_column_names
+from ...problems.correlation import similarity_validation
 from ...problems.correlation.constraints import count_group_pairs
 from ...problems.correlation.original import OriginalCorrelationProblem
 from ...problems.correlation.similarity_validation import (
@@ -26,10 +30,8 @@ from ...problems.integer_residuals import MAX_EXACT_INTEGER
 from ..label_encoding import check_id_precision, factorize_values, is_missing_id, to_column
 from ..param_validation import is_count
 from .cannot_link_pairs import compute_pair_limit, select_cannot_link_pairs
+from .dense_components import needs_omitted_pairs, read_component_pairs
 from .thresholds import resolve_absent, resolve_threshold, warn_if_threshold_is_max_score
-
-# From this many rows on, a dense matrix is searched for components before its pairs are stored.
-_MIN_RESTRICTED_ROWS = 4096
 
 
 def _describe_formats(name: str, n_samples: int) -> str:
@@ -101,35 +103,6 @@ def _parse_constraints(must_link: Any, cannot_link: Any, n_samples: int) -> dict
     return {field: downcast_integers(value) for field, value in fields.items()}
 
 
-def _read_component_pairs(data: Any, threshold: float | str) -> tuple[Matrix, float, float] | None:
-    """The pairs within the components of a large dense matrix, the rest's maximum, the threshold.
-
-    None unless the components hold at most half of the non-zeros.
-    """
-    if sparse.issparse(data):
-        return None
-    original, S = similarity_validation.check_matrix(data)
-    n_rows = S.shape[0]
-    if n_rows < _MIN_RESTRICTED_ROWS or not similarity_validation.is_readable_in_blocks(
-        original, S
-    ):
-        return None
-    iter_blocks = partial(similarity_validation.iter_symmetric_blocks, S, strict=True)
-
-    def resolve_dense_threshold() -> float:
-        scores = dense_pairs.iter_off_diagonal_entries(iter_blocks())
-        return resolve_threshold(threshold, scores, n_rows * (n_rows - 1))
-
-    value = 0.0 if threshold == "auto" else resolve_dense_threshold()
-    max_entries = min(int(np.count_nonzero(S)) // 2, similarity_validation.MAX_ENTRIES)
-    components = dense_pairs.find_dense_components(iter_blocks(), n_rows, value, max_entries)
-    if dense_pairs.count_component_entries(components) > max_entries:
-        return None
-    if threshold == "auto":  # it is 0 or an error, so the pass can wait until it is needed
-        resolve_dense_threshold()
-    return *dense_pairs.collect_component_pairs(iter_blocks(), components), value
-
-
 def _check_float_precision(data: Any) -> None:
     """A threshold would amplify the rounding of np.longdouble, which no bound allows for."""
     dtypes = data.dtypes if is_dataframe(data) else [getattr(data, "dtype", None)]
@@ -199,8 +172,9 @@ def build_problem(
 ) -> tuple[CorrelationSpec, OriginalCorrelationProblem]:
     """``neighbor_graph`` is the result of `build_neighbor_graph`, if the caller has it.
 
-    ``may_omit_pairs`` allows a `ComponentRestrictedProblem`.
+    ``may_omit_pairs`` allows a `ComponentRestriction`.
     """
+    arguments = data, threshold, absent, must_link, cannot_link
     spec = CorrelationSpec(affinity, gamma, n_neighbors, None, 0.0, None, None, None)
     spec = replace(spec, merges_duplicates=affinity == "nearest_neighbors")
     if affinity == "precomputed" and resolution is None:
@@ -208,7 +182,7 @@ def build_problem(
     may_omit_pairs &= affinity == "precomputed" and must_link is None and resolution is None
     absent_score: float | None
     error, max_score = 0.0, -np.inf
-    if may_omit_pairs and (restricted := _read_component_pairs(data, threshold)):
+    if may_omit_pairs and (restricted := read_component_pairs(data, threshold)):
         pairs, absent_score, threshold = restricted
         spec, max_score = replace(spec, affinity=COMPONENT_AFFINITY), absent_score or -np.inf
     elif affinity == "precomputed":
@@ -235,8 +209,14 @@ def build_problem(
     threshold = resolve_threshold(threshold, scores, pairs.nnz, n_absent, absent_score, error)
     if spec.affinity == "precomputed" and abs(threshold) >= MAX_EXACT_INTEGER / 2:
         read_similarity(data, None, threshold=threshold)  # rejects integers that it would cancel
+    spec = replace(spec, threshold=threshold, resolution=resolution, **constraints)
+    names = get_column_names(order_columns_by_index(data) if affinity == "precomputed" else data)
+    spec = replace(spec, n_features=np.shape(data)[1], feature_names=names)
+    spec, original = _build_constrained_problem(
+        spec, data, pairs, absent_score, error, first_occurrences
+    )
+    if spec.affinity == COMPONENT_AFFINITY and needs_omitted_pairs(original):
+        return build_problem(*arguments, may_omit_pairs=False)
     if resolution is None:
         warn_if_threshold_is_max_score(threshold, max_score, absent_score)
-    spec = replace(spec, threshold=threshold, resolution=resolution, **constraints)
-    spec = spec.record_columns(data)
-    return _build_constrained_problem(spec, data, pairs, absent_score, error, first_occurrences)
+    return spec, original

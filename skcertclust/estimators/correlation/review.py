@@ -1,11 +1,17 @@
-"""``margins_`` and ``disagreements_``, which show the decisions that deserve a review."""
+"""``margins_`` and ``disagreements_``, which rank samples and pairs for a manual review."""
+
+from typing import Any
 
 import numpy as np
+from scipy import sparse
 
+from ..._utils.chunks import iter_row_chunks
 from ..._utils.jit import jit_strict
 from ..._utils.typing import Array, Matrix
 from ...problems.correlation.original import OriginalCorrelationProblem
-from ...problems.correlation.problem import build_csr
+from ...problems.correlation.problem import CorrelationProblem, build_csr
+from ...problems.correlation.similarity_validation import check_matrix, symmetrize_block
+from ...solvers.correlation.cannot_link_search import build_cannot_link_membership
 
 
 @jit_strict
@@ -39,16 +45,21 @@ def _compute_point_margins(
         return n_conflicts == 0
 
     for i in range(len(labels)):
-        own, factor = labels[i], default_weight * node_weights[i]
-        touched[0], last_point[own], stored_node_weight[own], n_touched = own, i, node_weights[i], 1
+        current, factor = labels[i], default_weight * node_weights[i]
+        touched[0], last_point[current], stored_node_weight[current], n_touched = (
+            current,
+            i,
+            node_weights[i],
+            1,
+        )
         for p in range(indptr[i], indptr[i + 1]):
             c = labels[indices[p]]
             stored_weight[c] += weights[p]
             stored_node_weight[c] += node_weights[indices[p]]
             if last_point[c] != i:
                 touched[n_touched], last_point[c], n_touched = c, i, n_touched + 1
-        best_weight = 0.0 if sizes[own] > 1 else -np.inf
-        start = 0 if sizes[own] == 1 or default_weight > 0.0 else n_clusters
+        best_weight = 0.0 if sizes[current] > 1 else -np.inf
+        start = 0 if sizes[current] == 1 or default_weight > 0.0 else n_clusters
         for group in groups[group_indptr[i] : group_indptr[i + 1]]:
             start = max(start, first_free[group])
         for c in ranking[start:]:
@@ -57,7 +68,7 @@ def _compute_point_margins(
                 break
         for c in touched[:n_touched]:
             weight = stored_weight[c] + factor * (cluster_weights[c] - stored_node_weight[c])
-            if c == own:
+            if c == current:
                 margins[i] = weight
             elif weight > best_weight and is_allowed(i, c):
                 best_weight = weight
@@ -74,21 +85,23 @@ def _to_user_units(values: Array, original: OriginalCorrelationProblem) -> Array
     return np.ldexp(values * mantissa, exponent)
 
 
+def _compute_problem_margins(problem: CorrelationProblem, groups: Matrix, labels: Array) -> Array:
+    cluster_weights = np.bincount(labels, problem.node_weights)
+    ranking = np.argsort(-problem.default_weight * cluster_weights)
+    return _compute_point_margins(
+        *problem.arrays, groups.indptr, groups.indices, labels, cluster_weights, ranking
+    )
+
+
 def compute_margins(original: OriginalCorrelationProblem, labels: Array) -> Array:
     """The rise of the objective (n_samples,) if a sample, with its must-link group, moves."""
     problem, points = original.sample_problem, original.point_of_sample
+    groups = build_cannot_link_membership(original)
     if original.problem.n_points < len(points):
-        problem = problem.contract_groups(points)[0]
-        labels = original.to_point_labels(labels)
-        groups = original.build_cannot_link_membership()
+        problem, labels = problem.contract_groups(points)[0], original.to_point_labels(labels)
     else:  # must-link groups of one sample still reorder the points
-        groups, points = original.build_cannot_link_membership()[points], np.arange(len(points))
-    cluster_weights = np.bincount(labels, problem.node_weights)
-    ranking = np.argsort(-problem.default_weight * cluster_weights)
-    margins = _compute_point_margins(
-        *problem.arrays, groups.indptr, groups.indices, labels, cluster_weights, ranking
-    )
-    return _to_user_units(margins[points], original)
+        groups, points = groups[points], np.arange(len(points))
+    return _to_user_units(_compute_problem_margins(problem, groups, labels)[points], original)
 
 
 @jit_strict
@@ -114,3 +127,29 @@ def find_disagreements(original: OriginalCorrelationProblem, labels: Array) -> M
         entries = np.empty(indptr[-1], dtype=np.int32)
         _select_disagreements(pairs.indptr, pairs.indices, pairs.data, labels, indptr, entries)
     return build_csr(_to_user_units(pairs.data[entries], original), pairs.indices[entries], indptr)
+
+
+def review_dense_components(
+    original: OriginalCorrelationProblem, labels: Array, data: Any, threshold: float
+) -> tuple[Array, Matrix]:
+    """The margins and disagreements of the whole matrix ``data``, under `ComponentRestriction`."""
+    S, margins = check_matrix(data)[1], compute_margins(original, labels)
+    groups = build_cannot_link_membership(original)
+    # Any other sample gains more from a new cluster than from a cluster in another component.
+    singletons = np.flatnonzero(np.bincount(labels)[labels] == 1)
+    for chunk in iter_row_chunks(len(singletons), 4 * len(S)):
+        rows = singletons[chunk]
+        block, columns = (np.array(view, np.float64, order="C") for view in (S[rows], S[:, rows]))
+        symmetrize_block(block, columns, 0, np.zeros(4))
+        block[np.arange(len(rows)), rows] = 0.0
+        stored = sparse.csr_array(block)
+        indptr = stored.indptr[np.searchsorted(rows, np.arange(len(S) + 1))]
+        pairs = build_csr(stored.data - threshold, stored.indices, indptr)
+        problem = CorrelationProblem(pairs, -threshold)
+        margins[rows] = _compute_problem_margins(problem, groups, labels)[rows]
+    # Without the restriction, a dense matrix does not store its zeros.
+    disagreements = find_disagreements(original, labels)
+    first, second = disagreements.tocoo().coords
+    disagreements.data *= (S[first, second] != 0) | (S[second, first] != 0)
+    disagreements.eliminate_zeros()
+    return margins, disagreements

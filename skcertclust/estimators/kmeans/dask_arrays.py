@@ -103,7 +103,7 @@ class DaskInput:
         spec = ChunkedKMeansSpec(
             n_samples, self.original.problem.n_clusters, centers, n_features=n_features
         )
-        return result.build_certificate(spec, labels, objective, is_incumbent=True)
+        return result.build_certificate(spec, labels, objective)
 
     def get_fitted_labels(self, centers: Array, labels: Array) -> Any:
         return predict(self.X, centers)

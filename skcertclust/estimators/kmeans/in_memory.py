@@ -85,7 +85,8 @@ class InMemoryInput:
         is_incumbent: bool,
     ) -> Certificate:
         spec = build_kmeans_spec(self.original, centers)
-        return result.build_certificate(spec, labels, objective, is_incumbent)
+        incumbent = None if is_incumbent else self.original.to_sample_labels(result.state.incumbent)
+        return result.build_certificate(spec, labels, objective, incumbent)
 
     def get_fitted_labels(self, centers: Array, labels: Array) -> Array:
         return labels

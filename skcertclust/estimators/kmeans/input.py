@@ -12,7 +12,7 @@ from ..._utils.labels import downcast_integers
 from ..._utils.typing import Array, Matrix
 from ...certificate.kmeans.spec import KMeansSpec, SizeConstrainedKMeansSpec, StoredPresolve
 from ...problems.column_names import get_column_names, match_columns
-from ...problems.integer_residuals import compute_integer_residuals
+from ...problems.integer_residuals import compute_residuals
 from ...problems.kmeans.original import OriginalKMeansProblem
 from ...problems.kmeans.size_constraint import SizeLimits
 from ...problems.sample_validation import check_weights, read_values
@@ -80,7 +80,7 @@ def build_kmeans_problem(
         weights,
         n_clusters,
         feature_names=get_column_names(raw_X),
-        residuals=compute_integer_residuals(raw_X, X),
+        residuals=compute_residuals(raw_X, X),
         constraints=constraints,
     )
 

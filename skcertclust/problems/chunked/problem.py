@@ -245,9 +245,6 @@ class OriginalChunkedProblem(OriginalProblem):
         """Format version 2 rounded a subnormal cost to the nearest float, and never to 0."""
         return math.ulp(0.0) * (cost > math.ulp(0.0))
 
-    def to_sample_labels(self, point_labels: Array) -> Array:
-        raise NotImplementedError
-
     def postsolve_bound(self, bound: float, safety_factor: float = 2.0) -> float:
         return unscale_bound(bound, self.exponent)
 

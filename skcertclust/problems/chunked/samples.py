@@ -19,7 +19,7 @@ from sklearn.utils import check_array
 
 from ..._utils.chunks import iter_row_chunks
 from ..._utils.typing import Array
-from ..integer_residuals import compute_integer_residuals
+from ..integer_residuals import compute_residuals
 from ..lazy_arrays import DataChangedError
 from ..sample_validation import check_weights, convert_missing_values
 from ..unique_rows import hash_indexed_rows
@@ -60,7 +60,7 @@ def cast_block(block: Any, name: str) -> Array:
     block = convert_missing_values(block, name)
     limits = {"ensure_2d": False, "ensure_min_samples": 0, "ensure_min_features": 0}
     values = check_array(block, dtype=np.float64, ensure_all_finite=False, **limits)
-    if values.ndim == 2 and compute_integer_residuals(block, values) is not None:
+    if values.ndim == 2 and compute_residuals(block, values) is not None:
         raise ValueError(
             f"{name} holds values of dtype {block.dtype} that float64 would round. Subtract an "
             f"offset from large integers, or accept the rounding with {name}.astype(float)."

@@ -1,11 +1,12 @@
 """Must-link and cannot-link constraints between rows."""
 
-from typing import NamedTuple
+from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from ..._utils.typing import Array
-from .pair_sets import is_listed_pair
+from .pair_sets import find_unique_pairs, is_listed_pair
 
 # Cannot-link groups are expanded into pairs within each component of positive pairs.
 MAX_CANNOT_LINK_PAIRS = 30_000_000
@@ -35,30 +36,32 @@ def find_equal_key_pairs(keys: Array, rows: Array) -> Array:
     return np.c_[rows[i], rows[j]]
 
 
-def _find_adjacent_equal_keys(keys: Array, rows: Array) -> Array:
-    """The pairs (n_pairs, 2) of ``rows`` with equal ``keys`` that sorting makes adjacent."""
-    order = np.argsort(keys, kind="stable")
-    indices = np.flatnonzero(np.diff(keys[order]) == 0)
-    return np.c_[rows[order[indices]], rows[order[indices + 1]]]
-
-
-class PairwiseConstraints(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class PairwiseConstraints:
     """Must-link and cannot-link group ids (n_rows,), and cannot-link pairs (n_pairs, 2).
 
-    The id -1 puts a row in no group, and None means that there are no groups. With
-    ``relaxes_groups``, presolve separates only ``cannot_link_pairs``, which gives a relaxation.
+    The id -1 puts a row in no group, and None means that there are no groups.
     """
 
+    n_rows: int
     must_link: Array | None
     cannot_link: Array | None
     cannot_link_pairs: Array
-    relaxes_groups: bool = False
 
-    def find_must_link_groups(self, n_rows: int) -> Array:
-        """Group ids (n_rows,) from 0, with a group of its own for each unconstrained row."""
+    def __bool__(self) -> bool:
+        return self.must_link is not None or self.has_cannot_links
+
+    @property
+    def has_cannot_links(self) -> bool:
+        return self.cannot_link is not None or len(self.cannot_link_pairs) > 0
+
+    @cached_property
+    def point_of_row(self) -> Array:
+        """Must-link group ids (n_rows,) from 0, with a group for each unconstrained row."""
+        rows = np.arange(self.n_rows)
         if self.must_link is None:
-            return np.arange(n_rows)
-        groups = np.where(self.must_link < 0, n_rows + np.arange(n_rows), self.must_link)
+            return rows
+        groups = np.where(self.must_link < 0, self.n_rows + rows, self.must_link)
         return np.unique(groups, return_inverse=True)[1]
 
     def _compute_group_keys(self, labels: Array) -> tuple[Array, Array]:
@@ -71,43 +74,42 @@ class PairwiseConstraints(NamedTuple):
         pairs = self.cannot_link_pairs
         return pairs[labels[pairs[:, 0]] == labels[pairs[:, 1]]]
 
-    def find_cannot_links_within(self, labels: Array) -> Array:
-        """The cannot-link pairs (n_pairs, 2) of presolve whose rows have the same label."""
-        if self.relaxes_groups:
-            return self._select_pairs_within(labels)
-        return np.vstack(
-            [
-                self._select_pairs_within(labels),
-                find_equal_key_pairs(*self._compute_group_keys(labels)),
-            ]
-        )
+    def find_cannot_links_within(self, point_labels: Array) -> Array:
+        """The distinct cannot-link pairs (n_pairs, 2) of points ``i < j`` with equal labels."""
+        labels = point_labels[self.point_of_row]
+        group_pairs = find_equal_key_pairs(*self._compute_group_keys(labels))
+        pairs = np.vstack([self._select_pairs_within(labels), group_pairs])
+        return find_unique_pairs(self.point_of_row[pairs], len(point_labels))
 
-    def is_cannot_link(self, i: Array, j: Array, n_rows: int) -> Array:
+    def is_cannot_link(self, i: Array, j: Array) -> Array:
         """Whether ``cannot_link`` names each pair, in a group or in either order."""
-        is_named = is_listed_pair(i, j, self.cannot_link_pairs, n_rows)
+        is_named = is_listed_pair(i, j, self.cannot_link_pairs, self.n_rows)
         if self.cannot_link is not None:
             is_named |= (self.cannot_link[i] == self.cannot_link[j]) & (self.cannot_link[i] >= 0)
         return is_named
 
-    def select_rows(self, rows: Array, n_rows: int) -> PairwiseConstraints:
+    def select_rows(self, rows: Array) -> PairwiseConstraints:
         """The constraints among ``rows``, renumbered from 0."""
-        new_index = np.full(n_rows, -1)
+
+        def select_groups(groups: Array | None) -> Array | None:
+            if groups is None:
+                return None
+            return np.unique(np.r_[-1, groups[rows]], return_inverse=True)[1][1:] - 1
+
+        new_index = np.full(self.n_rows, -1)
         new_index[rows] = np.arange(len(rows))
         pairs = new_index[self.cannot_link_pairs]
-        must_link, cannot_link = (
-            None if groups is None else np.unique(np.r_[-1, groups[rows]], return_inverse=True)[1]
-            for groups in (self.must_link, self.cannot_link)
-        )
+        must_link, cannot_link = select_groups(self.must_link), select_groups(self.cannot_link)
         return PairwiseConstraints(
-            None if must_link is None else must_link[1:] - 1,
-            None if cannot_link is None else cannot_link[1:] - 1,
-            pairs[(pairs >= 0).all(axis=1)],
-            self.relaxes_groups,
+            len(rows), must_link, cannot_link, pairs[(pairs >= 0).all(axis=1)]
         )
 
     def find_group_conflicts(self, labels: Array) -> Array:
         """Pairs (n_pairs, 2) of one group and label, with each but the first such row second."""
-        return _find_adjacent_equal_keys(*self._compute_group_keys(labels))
+        keys, rows = self._compute_group_keys(labels)
+        order = np.argsort(keys, kind="stable")
+        indices = np.flatnonzero(np.diff(keys[order]) == 0)
+        return np.c_[rows[order[indices]], rows[order[indices + 1]]]
 
     def find_violated_cannot_link(self, labels: Array) -> list[int]:
         """One cannot-link pair whose rows have the same label, or an empty list."""

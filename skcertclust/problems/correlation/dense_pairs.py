@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
+from ..._utils.chunks import iter_row_chunks
 from ..._utils.jit import jit_strict
 from ..._utils.typing import Array, Matrix
 from .problem import build_csr
@@ -103,6 +104,10 @@ def find_dense_components(
     return label_components(parents)
 
 
-def iter_off_diagonal_entries(blocks: Blocks) -> Iterator[Array]:
-    for first_row, block in blocks:
-        yield np.delete(block, first_row + np.arange(len(block)) * (block.shape[1] + 1))
+def iter_blocks(pairs: Matrix, absent: float) -> Iterator[tuple[int, Array]]:
+    """The `Blocks` of a symmetric CSR array whose unstored pairs have the value ``absent``."""
+    for chunk in iter_row_chunks(*pairs.shape):
+        entries = pairs[chunk].tocoo()
+        block = np.full(entries.shape, absent)
+        block[entries.coords] = entries.data
+        yield chunk.start, block

@@ -27,7 +27,8 @@ def to_float64_features(X: Matrix) -> Matrix:
 
 def add_residuals(original: Any, X: Matrix) -> Matrix:
     """`to_float64_features` of ``X = check_samples(original)``, with any non-zero residuals."""
-    residuals = compute_residuals(original, to_canonical_csr(X) if sparse.issparse(X) else X)
+    canonical = to_canonical_csr(X) if sparse.issparse(X) else X
+    residuals = compute_residuals(original, canonical, all_types=True)
     X = to_float64_features(X)
     if residuals is None or not abs(residuals).max():
         return X

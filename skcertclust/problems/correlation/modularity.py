@@ -18,7 +18,7 @@ from ..error_bounds import compute_roundoff_bound
 from ..integer_residuals import MAX_EXACT_INTEGER
 from .constraints import PairwiseConstraints
 from .exact_modularity import ExactModularityCosts
-from .original import OriginalCorrelationProblem
+from .original import OriginalCorrelationProblem, Relaxations
 from .similarity_validation import read_diagonal, read_residuals
 
 # Within this range no product of a resolution and two degrees overflows or underflows.
@@ -93,8 +93,9 @@ class OriginalModularityProblem(OriginalCorrelationProblem):
     """
 
     def __init__(
-        self, pairs: Matrix, matrix: Any, resolution: float, constraints: PairwiseConstraints
-    ):
+        self, pairs: Matrix, matrix: Any, resolution: float, constraints: PairwiseConstraints,
+        relaxations: Relaxations,
+    ):  # fmt: skip
         n_nodes, n_entries, row_counts = pairs.shape[0], pairs.nnz, np.diff(pairs.indptr)
         nodes = np.arange(n_nodes, dtype=np.int32)
         first, second = np.r_[np.repeat(nodes, row_counts), nodes], np.r_[pairs.indices, nodes]
@@ -144,7 +145,7 @@ class OriginalModularityProblem(OriginalCorrelationProblem):
                 node_weights - degrees,
             )
         super().__init__(
-            pairs, -resolution, 0.0, 0.0, constraints, node_weights, input_error=input_error
+            pairs, -resolution, 0.0, 0.0, constraints, relaxations, node_weights, input_error
         )
         self.cost_error = 0.0  # `_refine_cost` leaves only a relative error
 
@@ -170,8 +171,8 @@ class OriginalModularityProblem(OriginalCorrelationProblem):
         singletons = np.arange(self.sample_problem.n_points)
         return self._refine_cost(super().compute_trivial_cost(), singletons)
 
-    def to_user_bound(self, bound: float) -> float:
-        return _round_down(Fraction(bound) * self.weight_unit)
+    def to_user_bound(self, bound: float, safety_factor: float) -> float:
+        return _round_down(Fraction(super().to_user_bound(bound, safety_factor)) * self.weight_unit)
 
     def to_user_cost(self, cost: float) -> float:
         return _round_cost(Fraction(cost) * self.weight_unit) if math.isfinite(cost) else cost

@@ -11,7 +11,7 @@ from ..._utils.chunks import iter_row_chunks
 from ..._utils.jit import jit_strict
 from ..._utils.typing import Array, Matrix
 from ..distances import to_canonical_csr
-from ..integer_residuals import MAX_EXACT_INTEGER, compute_integer_residuals, compute_residuals
+from ..integer_residuals import MAX_EXACT_INTEGER, compute_residuals
 from ..sample_validation import sum_integer_duplicates
 from .dense_pairs import collect_nonzeros
 from .problem import build_csr
@@ -113,7 +113,7 @@ def _truncate_integers(original: Any, S: Matrix, entries: Matrix, threshold: flo
     """
     if max(entries.data.max(initial=0.0), -entries.data.min(initial=0.0)) < MAX_EXACT_INTEGER:
         return
-    if (residuals := compute_integer_residuals(original, S.astype(float, copy=False))) is None:
+    if (residuals := compute_residuals(original, S.astype(float, copy=False))) is None:
         return
     rows, columns = entries.tocoo().coords
     values, errors = entries.data, residuals[rows, columns] * (rows != columns)
@@ -191,7 +191,7 @@ def _symmetrize_entries(
 
 
 @jit_strict
-def _symmetrize_block(rows: Array, columns: Array, first_row: int, asymmetry: Array) -> None:
+def symmetrize_block(rows: Array, columns: Array, first_row: int, asymmetry: Array) -> None:
     """Merge ``columns`` (n_rows, n_block_rows) into ``rows`` (n_block_rows, n_rows)."""
     for row in range(len(rows)):
         for j in range(len(columns)):
@@ -247,7 +247,7 @@ def read_residuals(S: Any, first: Array, second: Array, values: Array) -> Array 
     """The exact similarities of these pairs minus ``values``. None if float64 holds ``S``."""
     original, S = check_matrix(S)
     S = extract_stored_entries(S) if sparse.issparse(S) else S.astype(np.float64, copy=False)
-    if (residuals := compute_residuals(original, S)) is None:
+    if (residuals := compute_residuals(original, S, all_types=True)) is None:
         return None
     sides = (first, second), (second, first)
     total = sum((S[side] - values) * (S[side] != 0.0) + residuals[side] for side in sides)
@@ -267,10 +267,10 @@ def iter_symmetric_blocks(S: Array, strict: bool) -> Iterator[tuple[int, Array]]
     """The `dense_pairs.Blocks` of the similarities. Asymmetry raises an error after the last."""
     asymmetry = np.zeros(4)
     for chunk in iter_row_chunks(*S.shape):
-        rows, columns = (np.array(part, np.float64, order="C") for part in (S[chunk], S[:, chunk]))
+        rows, columns = (np.array(view, np.float64, order="C") for view in (S[chunk], S[:, chunk]))
         if not np.isfinite(rows).all():
             check_finite_entries(rows, skip_diagonal=True, first_row=chunk.start)
-        _symmetrize_block(rows, columns, chunk.start, asymmetry)
+        symmetrize_block(rows, columns, chunk.start, asymmetry)
         yield chunk.start, rows
     _check_asymmetry(S, asymmetry, strict)
 

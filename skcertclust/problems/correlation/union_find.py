@@ -73,3 +73,16 @@ def label_components(parents: Array) -> Array:
         components[node] = n_components if parents[node] == node else components[parents[node]]
         n_components += parents[node] == node
     return components
+
+
+@jit_strict
+def join_partitions(first: Array, second: Array) -> Array:
+    """The components of the nodes that share a label in either array. Labels are below n_nodes."""
+    parents = np.arange(len(first))
+    for labels in (first, second):
+        last_node = np.full(len(first), -1)
+        for node, label in enumerate(labels):
+            if last_node[label] >= 0:
+                _join_nodes(parents, last_node[label], node)
+            last_node[label] = node
+    return label_components(parents)

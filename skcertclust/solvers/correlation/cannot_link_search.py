@@ -7,17 +7,20 @@ group) to the point that holds that group keeps every clustering feasible.
 from dataclasses import replace
 
 import numpy as np
+from scipy import sparse
 
 from ..._utils.jit import jit_strict
 from ..._utils.typing import Array, Matrix
 from ...problems.correlation.original import OriginalCorrelationProblem
+from ...problems.correlation.presolve import CannotLinkRelaxation
 from ...problems.correlation.problem import build_csr, find_entry
 from ..loop import SolveResult
 from ..method import SolverOptions
 from .heuristics.multilevel_local_search import SignedGraph, build_signed_graph
+from .postsolve import postsolve_labels
 from .solve import run_initial_search, solve_from_labels
 
-# Annealing reads about this many entries in all, with a sweep count in this range.
+# The number of annealing sweeps is _ANNEALING_ENTRIES / nnz, clipped to _ANNEALING_SWEEP_RANGE.
 _ANNEALING_ENTRIES, _ANNEALING_SWEEP_RANGE = 1e7, (2, 100)
 
 # The first and last temperature, as fractions of the mean positive weight.
@@ -43,12 +46,12 @@ def _move_points(
     """
     n_points, n_groups = len(labels), groups.max() + 1
     cluster_weights, sizes = np.zeros(n_points), np.zeros(n_points, dtype=np.int64)
-    inner_weights, holders = np.zeros(n_points), {-1: -1}
+    inner_weights, point_of_key = np.zeros(n_points), {-1: -1}
     for i in range(n_points):
         cluster_weights[labels[i]] += node_weights[i]
         sizes[labels[i]] += 1
         for q in range(group_indptr[i], group_indptr[i + 1]):
-            holders[labels[i] * n_groups + groups[q]] = i
+            point_of_key[labels[i] * n_groups + groups[q]] = i
         for p in range(indptr[i], indptr[i + 1]):
             inner_weights[i] += adjacency[p] * (labels[indices[p]] == labels[i])
     empty = [c for c in range(n_points) if not sizes[c]]
@@ -61,8 +64,8 @@ def _move_points(
             inner_weights[indices[p]] += adjacency[p] * (int(label == target) - (label == source))
             inner_weights[point] += adjacency[p] * (label == target)
         for q in range(group_indptr[point], group_indptr[point + 1]):
-            holders.pop(source * n_groups + groups[q])
-            holders[target * n_groups + groups[q]] = point
+            point_of_key.pop(source * n_groups + groups[q])
+            point_of_key[target * n_groups + groups[q]] = point
         labels[point], is_active[point] = target, True
         for cluster, sign in ((source, -1), (target, 1)):
             cluster_weights[cluster] += sign * node_weights[point]
@@ -71,8 +74,8 @@ def _move_points(
             empty.append(source)
 
     def get_current_weight(point: int) -> float:
-        rest = cluster_weights[labels[point]] - node_weights[point]
-        return inner_weights[point] + default_weight * node_weights[point] * rest
+        others_weight = cluster_weights[labels[point]] - node_weights[point]
+        return inner_weights[point] + default_weight * node_weights[point] * others_weight
 
     def try_move(i: int, threshold: float) -> None:
         positive_degree = 0.0
@@ -85,19 +88,19 @@ def _move_points(
             if c == labels[i] or adjacency[p] <= 0.0:
                 continue
             weight = weight_to_cluster[c] + default_weight * node_weights[i] * cluster_weights[c]
-            rival = -1
+            conflict_point = -1
             for q in range(group_indptr[i], group_indptr[i + 1]):
-                if c * n_groups + groups[q] in holders:
-                    holder = holders[c * n_groups + groups[q]]
-                    weight = weight if rival < 0 or rival == holder else -np.inf
-                    rival = holder
-            if rival >= 0:
-                entry = find_entry(indptr, indices, i, rival)
+                if c * n_groups + groups[q] in point_of_key:
+                    member = point_of_key[c * n_groups + groups[q]]
+                    weight = weight if conflict_point < 0 or conflict_point == member else -np.inf
+                    conflict_point = member
+            if conflict_point >= 0:
+                entry = find_entry(indptr, indices, i, conflict_point)
                 weight -= adjacency[entry] if entry >= 0 else 0.0
-                weight -= default_weight * node_weights[i] * node_weights[rival]
-                weight -= get_current_weight(rival)
-            if weight > best_weight and (rival < 0 or sizes[c] > 1):
-                target, evicted, best_weight = c, rival, weight
+                weight -= default_weight * node_weights[i] * node_weights[conflict_point]
+                weight -= get_current_weight(conflict_point)
+            if weight > best_weight and (conflict_point < 0 or sizes[c] > 1):
+                target, evicted, best_weight = c, conflict_point, weight
         for p in range(indptr[i], indptr[i + 1]):
             weight_to_cluster[labels[indices[p]]] = 0.0
         if best_weight - get_current_weight(i) > _MIN_RELATIVE_GAIN * positive_degree - threshold:
@@ -111,6 +114,20 @@ def _move_points(
             if is_active[i]:
                 is_active[i] = temperature > 0.0 or default_weight != 0.0
                 try_move(i, rng.exponential(temperature) if temperature > 0.0 else 0.0)
+
+
+def build_cannot_link_membership(original: OriginalCorrelationProblem) -> Matrix:
+    """A CSR array (n_points, n_groups). No two points of a column may share a cluster."""
+    constraints, points = original.constraints, original.point_of_sample
+    cannot_link, pairs = constraints.cannot_link, constraints.cannot_link_pairs
+    if cannot_link is None:  # each listed pair is a group of two
+        cannot_link = np.full(len(points), -1)
+    elif CannotLinkRelaxation in original.relaxations:  # the groups contain the listed pairs
+        pairs = pairs[:0]
+    rows = np.flatnonzero(cannot_link >= 0)
+    groups = np.r_[cannot_link[rows], len(points) + np.repeat(np.arange(len(pairs)), 2)]
+    entries = np.ones(len(groups)), (points[np.r_[rows, pairs.ravel()]], groups)
+    return sparse.csr_array(entries, shape=(original.problem.n_points, len(points) + len(pairs)))
 
 
 def _drop_separated_pairs(graph: SignedGraph, groups: Matrix) -> SignedGraph:
@@ -158,13 +175,13 @@ def solve(
     ``start``, (n_points,), is a candidate incumbent.
     """
     relaxed_labels = run_initial_search(original.problem, options, rng)
-    if not original.relaxes_cannot_link:
+    if CannotLinkRelaxation not in original.relaxations:
         return solve_from_labels(original, options, rng, relaxed_labels, start)
-    problem, groups = original.problem, original.build_cannot_link_membership()
+    problem, groups = original.problem, build_cannot_link_membership(original)
     graph = _drop_separated_pairs(build_signed_graph(problem), groups)
 
     def repair_labels(labels: Array) -> Array:
-        feasible = original.to_point_labels(original.to_sample_labels(labels))
+        feasible = original.to_point_labels(postsolve_labels(original, labels))
         return _run_local_search(graph, groups, feasible, rng, np.empty(0))
 
     initial, temperatures = repair_labels(relaxed_labels), _choose_temperatures(graph)
@@ -175,8 +192,8 @@ def solve(
     try:
         result = solve_from_labels(original, options, rng, relaxed_labels, best)
     finally:
-        if (kept := options.context.result) is not None:  # it is set after Ctrl-C too
-            state = kept.state
+        if (partial_result := options.context.result) is not None:  # it is set after Ctrl-C too
+            state = partial_result.state
             state.incumbent = min(best, repair_labels(state.incumbent), key=problem.compute_cost)
     # The relaxation's optimum may be infeasible, and then its closed gap shows no better labels.
     return replace(result, stop_reason="stalled") if result.stop_reason == "gap_tol" else result

@@ -11,19 +11,21 @@ import numpy as np
 
 from ..._utils.labels import downcast_integers, split_indices_by_label
 from ..._utils.typing import Array
-from ...certificate.correlation.scale_groups import ScaleGroupsProof, sum_group_bounds
+from ...certificate.correlation.scale_groups import ScaleGroupsProof
+from ...problems.base import OriginalProblem
 from ...problems.correlation.original import OriginalCorrelationProblem
-from ...problems.correlation.problem import CorrelationProblem
+from ...problems.correlation.problem import CorrelationProblem, build_csr
 from ..decomposition import forward_results, interleave_subproblems
 from ..progress import ProgressIterator, run_to_completion
 from ..state import SolverState
 from .heuristics.iterated_search import find_initial_labels
+from .postsolve import postsolve_labels
 
 # Magnitudes within this factor share a scale.
 _SCALE_RATIO = 2.0**10
 
-# Enumeration solves a component up to this size on its own scale. Its result is kept if its cost
-# is at least this fraction of the total, so such a component needs no group.
+# Enumeration solves a component of up to _ENUMERATED_SIZE rows on its own scale. Its result is
+# kept if its cost is at least _MIN_COST_FRACTION of the total, so it then needs no group.
 _ENUMERATED_SIZE, _MIN_COST_FRACTION = 16, 1e-11
 
 # Weights are clipped at this multiple of a known cost, so no optimum disagrees with a clipped pair.
@@ -42,7 +44,7 @@ class ScaleGroup(NamedTuple):
 
 def _compute_max_weights(original: OriginalCorrelationProblem) -> Array:
     """The largest weight magnitude at each component's rows."""
-    free, components = original.free_problem, original.component_of_sample
+    free, components = original.free.problem, original.component_of_sample
     rows = np.flatnonzero(np.diff(free.pairs.indptr))
     max_weights = np.full(components.max() + 1, abs(free.default_weight))
     if len(rows):
@@ -77,18 +79,20 @@ def split_by_scale(
     ``start`` holds the caller's labels for the points, if any. ``enumerates`` is whether small
     components go to the enumeration.
     """
-    free, components = original.free_problem, original.component_of_sample
+    free, components = original.free.problem, original.component_of_sample
     labels, max_weights = state.incumbent[original.point_of_sample], _compute_max_weights(original)
     costs = free.compute_group_costs(labels, components)
     group_of_component, thresholds = _assign_groups(costs, max_weights)
-    needs_clipping = bool(thresholds) and original.max_magnitude > _SCALE_RATIO * thresholds[0]
+    _, _, weights, _, default_weight = original.sample_problem.arrays
+    max_magnitude = max(weights.max(initial=abs(default_weight)), -weights.min(initial=0.0))
+    needs_clipping = bool(thresholds) and max_magnitude > _SCALE_RATIO * thresholds[0]
     needs_own_scale = group_of_component > 0
     if enumerates:
         is_negligible = costs < _MIN_COST_FRACTION * costs.sum()
         needs_own_scale &= is_negligible | (np.bincount(components) > _ENUMERATED_SIZE)
-    if not (original.has_underflow or needs_clipping or needs_own_scale.any()):
+    if not (original.scaling.has_underflow or needs_clipping or needs_own_scale.any()):
         return None
-    labels = original.to_sample_labels(state.incumbent)
+    labels = postsolve_labels(original, state.incumbent)
     costs = free.compute_group_costs(labels, components)
     group_of_component, thresholds = _assign_groups(costs, max_weights)
     candidates = [labels] if start is None else [labels, start[original.point_of_sample]]
@@ -115,13 +119,13 @@ def _combine_labels(labels: Array, groups: list[ScaleGroup]) -> Array:
     """``labels`` for the rows, with each group's own clustering in place of its rows' labels."""
     labels, offset = labels.copy(), len(labels)
     for group in groups:
-        labels[group.rows] = offset + group.original.to_sample_labels(group.state.incumbent)
+        labels[group.rows] = offset + postsolve_labels(group.original, group.state.incumbent)
         offset += len(group.rows)
     return np.unique(labels, return_inverse=True)[1]
 
 
 class ScaleGroupsState(SolverState[CorrelationProblem]):
-    """The sum of the groups' states, in the user's units. It is closed once every group is."""
+    """The sum of the groups' states, for the unscaled weights. It is closed once every group is."""
 
     def __init__(
         self,
@@ -131,13 +135,21 @@ class ScaleGroupsState(SolverState[CorrelationProblem]):
         gap_tol: float,
         rng: np.random.Generator,
     ):
-        super().__init__(original.problem, original.to_point_labels(row_labels), gap_tol, rng)
+        indptr = np.zeros(original.problem.n_points + 1)  # the groups hold the weights
+        problem = CorrelationProblem(build_csr(np.empty(0), np.empty(0), indptr), 0.0)
+        super().__init__(problem, original.to_point_labels(row_labels), gap_tol, rng)
         self._original, self._groups, self._row_labels = original, groups, row_labels
         self._collect_results()
 
     @property
     def is_closed(self) -> bool:
         return all(group.state.is_closed for group in self._groups)
+
+    def postsolve_dual_bound(self, original: OriginalProblem) -> float:
+        return self._original.to_user_bound(self.dual_bound, 2.0)
+
+    def postsolve_cost(self, original: OriginalProblem, cost: float) -> float:
+        return self._original.to_user_cost(cost)
 
     def _collect_results(self) -> float:
         """Combine the groups' labels, proofs and bounds, and return the work."""
@@ -152,9 +164,9 @@ class ScaleGroupsState(SolverState[CorrelationProblem]):
             tuple(group.state.proof for group in groups),
         )
         bounds = [group.original.postsolve_bound(group.state.dual_bound) for group in groups]
-        self.dual_bound = sum_group_bounds(original, bounds, 2.0)
+        self.dual_bound = original.free.postsolve_bound(*bounds)
         costs = (group.original.to_objective(group.state.primal_bound) for group in groups)
-        self.primal_bound = sum(costs, original.forced_cost)
+        self.primal_bound = sum(costs, original.free.forced_cost)
         return self.problem.estimate_copy_work()
 
     def solve_groups(self, searches: list[ProgressIterator]) -> ProgressIterator:

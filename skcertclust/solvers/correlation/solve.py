@@ -159,6 +159,5 @@ def solve_from_labels(
         if uses_closed_form:
             try_closed_form(group.state)
     searches = [_start_search(options, group.state) for group in groups]
-    unscaled = original.copy_without_presolve()
-    combined = ScaleGroupsState(unscaled, groups, labels, options.gap_tol, rng)
-    return run_solver(combined, combined.solve_groups(searches), unscaled, options)
+    combined = ScaleGroupsState(original, groups, labels, options.gap_tol, rng)
+    return run_solver(combined, combined.solve_groups(searches), original, options)
