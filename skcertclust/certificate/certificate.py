@@ -4,7 +4,6 @@ import math
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
 from decimal import ROUND_CEILING, ROUND_FLOOR
 from functools import partial
 from operator import methodcaller
@@ -34,9 +33,6 @@ from .text_repr import format_modularity_bounds, format_rounded
 
 # About an hour, in the checker's work units.
 DEFAULT_MAX_WORK = 3600.0
-
-# A certificate without its proof keeps this many rows of its history, so that its size is bounded.
-_MAX_SUMMARY_ROWS = 100
 
 # Cancels rounding error before rounding up, so that 1 + 2**-52 is not shown as 1.00001.
 _ROUNDOFF_FACTOR = 1.0 - 1e-14
@@ -232,17 +228,6 @@ class Certificate(Claims):
             X = self.statement.read_data(X, len(self.labels))
         with _explain_failure(_OTHER_DATA), manage_threads(), np.errstate(all="ignore"):
             return check_claims(self, self.statement.build_problem(X, sample_weight))
-
-    def _drop_proof(self) -> Self:
-        """A copy with the same claims, and without what only `verify` reads."""
-        n_rows = len(self.progress)
-        rows = np.linspace(0, n_rows - 1, min(n_rows, _MAX_SUMMARY_ROWS), dtype=np.int64)
-        return replace(
-            self,
-            statement=self.statement.drop_presolve(),
-            progress=self.progress[rows],
-            proof=OmittedProof(self.method),
-        )
 
     def _check_has_proof(self, action: str) -> None:
         check_condition(

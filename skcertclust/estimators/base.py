@@ -15,12 +15,28 @@ from sklearn.utils.metadata_routing import process_routing
 
 from .._utils.threads import manage_threads
 from ..certificate import Certificate
+from ..certificate.proof import OmittedProof
 from ..certificate.text_repr import format_rounded
 from ..solvers.fit_context import FitContext
 from ..solvers.method import SolverOptions
 from ..solvers.result import SolveResult
 from .callbacks import CallbackReporter, count_tasks
 from .param_validation import Constraint, validate_parameters
+
+# A certificate without its proof keeps at most _MAX_SUMMARY_ROWS rows of its history.
+_MAX_SUMMARY_ROWS = 100
+
+
+def drop_proof(certificate: Certificate) -> Certificate:
+    """A copy with the same claims, and without what only `verify` reads."""
+    n_rows = len(certificate.progress)
+    rows = np.linspace(0, n_rows - 1, min(n_rows, _MAX_SUMMARY_ROWS), dtype=np.int64)
+    return replace(
+        certificate,
+        statement=certificate.statement.drop_presolve(),
+        progress=certificate.progress[rows],
+        proof=OmittedProof(certificate.method),
+    )
 
 
 class FitPlan(NamedTuple):
@@ -105,7 +121,7 @@ class BaseCertifiedEstimator(CallbackSupportMixin, BaseEstimator):
             def build_attributes(result: SolveResult) -> dict[str, Any]:
                 attributes = vars(fitted) | plan.build_attributes(result)
                 if not self.store_proof:
-                    attributes["certificate_"] = attributes["certificate_"]._drop_proof()
+                    attributes["certificate_"] = drop_proof(attributes["certificate_"])
                 return attributes
 
             context.should_stop = partial(reporter.report_step, build_attributes)

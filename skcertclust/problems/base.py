@@ -45,6 +45,9 @@ class Problem(ABC):
 
     constraints: tuple[Constraint, ...] = ()
 
+    # Every cost is within ``integrality_error`` of a multiple of ``step``, unless that is 0.
+    step = integrality_error = 0.0
+
     def _set_cache_key(self, cache_key: bytes | None) -> None:
         self.cache_key = cache_key or uuid.uuid4().bytes
 
@@ -78,10 +81,6 @@ class Problem(ABC):
     def round_up(self, bound: float) -> float:
         """Round ``bound`` up to a value that the cost of a partition can take."""
         return bound
-
-    def compute_integral_cutoff(self, target_bound: float) -> float:
-        """A smaller bound, if there is one, that `round_up` raises to ``target_bound``."""
-        return target_bound
 
 
 class PartitionProblem(Problem):

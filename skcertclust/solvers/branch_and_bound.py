@@ -131,7 +131,7 @@ def _solve_child(root: SolverState, parent: _Node, branch: Branch) -> ProgressIt
     node = _Node(None, index_map[parent.index_map], postsolve_to_root, parent, parent.depth + 1)
     parent.children += (node,)
     state = SolverState(problem, renumber_labels(labels), 0.0, root.rng)
-    root_cutoff = root.problem.compute_integral_cutoff(root.target_bound)
+    root_cutoff = root.compute_integral_cutoff()
     state.cutoff_bound = _compute_cutoff(postsolve_to_root, root_cutoff)
     yield Progress(4.0 * problem.estimate_copy_work())
     if not state.is_closed:

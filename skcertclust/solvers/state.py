@@ -81,6 +81,13 @@ class SolverState[P: Problem]:
         gap = max(_GAP_TOL_FRACTION * self.gap_tol, _MIN_GAP)
         return min(self.primal_bound * (1.0 - gap), self.cutoff_bound)
 
+    def compute_integral_cutoff(self) -> float:
+        """A smaller bound, if there is one, that `Problem.round_up` raises to `target_bound`."""
+        target, step = self.target_bound, self.problem.step
+        if 0.0 < target < 2.0**40 * step and self.problem.integrality_error <= 1e-3 * step:
+            return min(target, (math.ceil(target / step) - 0.995) * step)
+        return target
+
     @property
     def is_closed(self) -> bool:
         return self.dual_bound >= self.target_bound

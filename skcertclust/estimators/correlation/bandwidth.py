@@ -28,13 +28,13 @@ _WIDENING_FACTORS = 1.0 / _NARROWING_FACTORS
 # Partitioning a single blob scores up to about 0.35, so only more than this shows real clusters.
 _MIN_SILHOUETTE = 0.4
 
-# Silhouettes this close count as equal, and then the gamma nearer to the initial one is chosen.
+# Among the silhouettes within _SILHOUETTE_TOL of the best, the gamma tried first is chosen.
 _SILHOUETTE_TOL = 0.05
 
-# A sample this many typical distances from the others would dominate the variance.
+# A sample beyond _OUTLIER_FACTOR times the typical distance would dominate the variance.
 _OUTLIER_FACTOR = 10.0
 
-# A small reference sample is drawn up to this many times, within _MAX_SAMPLES rows in all.
+# The number of Gaussian reference samples, which have at most _MAX_SAMPLES rows in all.
 _MAX_REFERENCE_DRAWS = 4
 
 # No Gaussian's partition has a higher silhouette, so the reference is then skipped.
@@ -44,7 +44,7 @@ _MAX_REFERENCE_SILHOUETTE = 0.8
 # the distances over sqrt(n_samples + offset).
 _NOISE_SAMPLE_OFFSET = 60
 
-# Real clusters exceed the reference by this many standard deviations, over all kernels or over the
+# The standard deviations by which real clusters exceed the reference, over all kernels and over the
 # wide ones. In high dimensions, tiny clusters give the reference a best score that hides coarse
 # structure, hence the second test. Its scores vary more.
 _MIN_Z_SCORES = np.array([2.0, 4.0])

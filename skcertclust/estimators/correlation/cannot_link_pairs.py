@@ -14,10 +14,10 @@ from ...problems.correlation.constraints import (
 from ...problems.correlation.original import OriginalCorrelationProblem
 from ...problems.correlation.pair_sets import find_unique_pairs
 
-# Among the neighbors of one row that share a group, each is paired with up to this many others.
+# Among the neighbors of one row that share a group, each gets up to _MAX_PARTNERS pairs.
 _MAX_PARTNERS = 3
 
-# Groups are expanded into at most this many pairs for each row and stored entry.
+# Groups are expanded into at most _PAIRS_PER_ENTRY pairs for each row and stored entry.
 _PAIRS_PER_ENTRY = 2
 
 

@@ -17,7 +17,7 @@ from ...solvers.correlation.heuristics.iterated_search import find_initial_label
 from ...solvers.progress import run_to_completion
 from .thresholds import resolve_threshold
 
-# From this many rows on, a dense matrix is searched for components before its pairs are stored.
+# With fewer rows, all pairs take at most 200 MB, which is not worth the search for components.
 _MIN_RESTRICTED_ROWS = 4096
 
 
@@ -63,8 +63,9 @@ def needs_omitted_pairs(original: OriginalCorrelationProblem) -> bool:
     problem, components = original.problem, original.problem.find_components()
     if problem.n_points > closed_form.MAX_POINTS or original.agrees_with_every_pair(components):
         return False
-    labels = run_to_completion(find_initial_labels(problem, np.random.default_rng(0)))
-    costs = problem.compute_group_costs(labels := problem.find_components(labels), components)
+    search = find_initial_labels(problem, np.random.default_rng(0))
+    labels = problem.find_components(run_to_completion(search))
+    costs = problem.compute_group_costs(labels, components)
     members = split_indices_by_label(components, len(costs))
     for component in np.argsort(-costs):  # a component of high cost is the likeliest to fail
         points = members[component]

@@ -5,6 +5,7 @@ from typing import Any
 from ..._utils.threads import manage_threads
 from ...certificate import Certificate
 from ..alignment import get_sample_index
+from ..base import drop_proof
 from ..label_encoding import encode_labels
 from ..param_validation import KMEANS_CONSTRAINTS, validate_parameters
 from .estimator import open_input
@@ -70,4 +71,4 @@ def certify_kmeans(
         )
         result = data.solve(start, options, rng)
         certificate = data.build_certificate(result, centers, labels, objective, False)
-    return certificate if store_proof else certificate._drop_proof()
+    return certificate if store_proof else drop_proof(certificate)

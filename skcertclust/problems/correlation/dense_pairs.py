@@ -17,9 +17,10 @@ type Blocks = Iterable[tuple[int, Array]]
 # The side of the tiles in which a matrix is transposed, so that they stay in the cache.
 _TILE_SIZE = 64
 
-# A kernel with this many non-zeros, and this fraction, stores its zeros too. Unstored pairs make
-# the local search copy the weights, which would take more memory than the zeros do.
-_MIN_FULL_ENTRIES, _MIN_FULL_FRACTION = 2e7, 0.6
+# A kernel whose non-zeros reach both limits stores its zeros too. Unstored pairs make the local
+# search copy the weights, which would take more memory than the zeros do.
+_MIN_FULL_ENTRIES = 2e7
+_MIN_FULL_FRACTION = 0.6
 
 
 @jit_strict

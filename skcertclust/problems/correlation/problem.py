@@ -326,8 +326,7 @@ class CorrelationProblem(PartitionProblem):
         return self.separate_pairs(np.array([i]), np.array([j]))
 
     @cached_property
-    def _integrality_error(self) -> float:
-        """A bound on the distance from any cost to a multiple of ``step``."""
+    def integrality_error(self) -> float:  # type: ignore[override]
         stored = sum_integrality_errors(self.pairs.data, self.step)
         unstored = sum_integrality_errors(np.array([self.default_weight]), self.step)
         # Each pair counts twice, which covers the rounding error of this sum.
@@ -335,19 +334,10 @@ class CorrelationProblem(PartitionProblem):
 
     def round_up_all(self, bounds: Array) -> Array:
         """Round up bounds for this problem, or for any subsets of it."""
-        return round_up(bounds, self.step, self._integrality_error) if self.step else bounds
+        return round_up(bounds, self.step, self.integrality_error) if self.step else bounds
 
     def round_up(self, bound: float) -> float:
         return float(self.round_up_all(np.array([bound]))[0])
-
-    def compute_integral_cutoff(self, target_bound: float) -> float:
-        if (
-            not self.step
-            or self._integrality_error > 1e-3 * self.step
-            or not 0.0 < target_bound < 2.0**40 * self.step
-        ):
-            return target_bound
-        return min(target_bound, (math.ceil(target_bound / self.step) - 0.995) * self.step)
 
 
 def _make_offset_postsolve(

@@ -21,7 +21,8 @@ from .postsolve import postsolve_labels
 from .solve import run_initial_search, solve_from_labels
 
 # The number of annealing sweeps is _ANNEALING_ENTRIES / nnz, clipped to _ANNEALING_SWEEP_RANGE.
-_ANNEALING_ENTRIES, _ANNEALING_SWEEP_RANGE = 1e7, (2, 100)
+_ANNEALING_ENTRIES = 1e7
+_ANNEALING_SWEEP_RANGE = 2, 100
 
 # The first and last temperature, as fractions of the mean positive weight.
 _TEMPERATURE_RANGE = 0.6, 0.1

@@ -218,7 +218,7 @@ def run_cycle_packing(state: SolverState[CorrelationProblem]) -> ProgressIterato
             unchecked_work += work
             yield Progress(work)
         detector.add_estimate(max(bound, 0.0))
-        gap = state.problem.compute_integral_cutoff(state.target_bound) - detector.best_estimate
+        gap = state.compute_integral_cutoff() - detector.best_estimate
         has_stalled = detector.has_stalled(gap)
         check_work = estimate_work(sorted_elements=solver.pool.counts[N_NONZEROS])
         is_due = unchecked_work > _WORK_PER_CHECK * check_work

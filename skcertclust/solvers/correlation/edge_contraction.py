@@ -66,7 +66,7 @@ def find_contractions(state: SolverState[CorrelationProblem]) -> WorkGenerator[t
         compute_weights_and_errors(problem, 2.0),
         problem.node_weights.copy(),
     )
-    cutoff = problem.compute_integral_cutoff(state.target_bound)
+    cutoff = state.compute_integral_cutoff()
     tolerance = max(0.01 * (state.primal_bound - cutoff), 0.0)
     max_loss = min(_MAX_RELATIVE_LOSS * state.primal_bound, tolerance) / n_points
     contractions, n_contractions, n_previous = np.empty((n_points, 3)), 0, -n_points

@@ -63,7 +63,7 @@ class SDPNodeSolver:
         """Built on first use, since the portfolio may never reach this method."""
         if self._solver is None:
             state, relaxation = self.state, self._build_relaxation(self.state)
-            cutoff = state.problem.compute_integral_cutoff(state.target_bound)
+            cutoff = state.compute_integral_cutoff()
             is_loose = state.primal_bound - cutoff >= _MIN_FLOAT32_GAP * state.primal_bound
             self._solver = DouglasRachfordSolver.from_incumbent(
                 relaxation, np.float32 if is_loose else np.float64, relaxation.step_size
@@ -95,7 +95,7 @@ class SDPNodeSolver:
             raw_estimate, work = yield from count_work(self._run_round(with_cuts))
             work_done, estimate = work_done + work, raw_estimate - estimate_bias
             detector.add_estimate(estimate)
-            cutoff = state.problem.compute_integral_cutoff(state.target_bound)
+            cutoff = state.compute_integral_cutoff()
             has_stalled = detector.has_stalled(cutoff - detector.best_estimate)
             would_close = state.problem.round_up(estimate) >= state.target_bound
             if not would_close and (

@@ -139,7 +139,7 @@ class ColumnGenerationNodeSolver:
             yield from master.generate_columns()
             yield from self._round_solution()
             dual_sum = float(master.duals.sum())
-            cutoff = state.problem.compute_integral_cutoff(state.target_bound)
+            cutoff = state.compute_integral_cutoff()
             gap = (cutoff - self._positive_weight) / scale + dual_sum
             gap += _THRESHOLD_SLACK * dual_sum
             duals = master.duals + max(-gap, 0.0) / n_points  # a surplus speeds up the check
