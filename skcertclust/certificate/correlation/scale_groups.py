@@ -4,6 +4,7 @@ from ..._utils.labels import split_indices_by_label
 from ..._utils.typing import Array
 from ...problems.base import Problem
 from ...problems.correlation.original import OriginalCorrelationProblem
+from ...problems.correlation.problem import CorrelationProblem
 from .. import work_units
 from ..checker import Checker
 from ..field_validation import (
@@ -34,6 +35,7 @@ class ScaleGroupsProof(Proof):
         return check_type(proofs[0] if proofs else TrivialBoundProof(), Proof, "proof").method
 
     def compute_lower_bound(self, problem: Problem, checker: Checker) -> float:
+        check_type(problem, CorrelationProblem, "problem")
         raise CertificateError("a ScaleGroupsProof is nested, but must be the outermost proof")
 
     def check_groups(self, original: OriginalCorrelationProblem, checker: Checker) -> RootResult:
