@@ -14,7 +14,6 @@ import numpy as np
 from .._utils.threads import manage_threads
 from .._utils.typing import Array
 from ..problems.base import OriginalProblem
-from ..problems.kmeans.size_constraint import SizeLimits
 from ..problems.lazy_arrays import DataChangedError
 from . import schema, serialization
 from .checker import Checker
@@ -179,8 +178,7 @@ class Certificate(Claims):
     @property
     def size_limits(self) -> tuple[int, int] | None:
         """``(size_min, size_max)`` in samples, if the bound holds only within those limits."""
-        constraints = self.statement.read_constraints()
-        return next((each for each in constraints if isinstance(each, SizeLimits)), None)
+        return self.statement.get_size_limits()
 
     @property
     def method(self) -> str:

@@ -114,3 +114,6 @@ class SizeConstrainedKMeansSpec(KMeansSpec):
     def read_constraints(self) -> tuple[SizeLimits]:
         size_min = check_integer(self.size_min, 1, 2**53, "size_min")
         return (SizeLimits(size_min, check_integer(self.size_max, size_min, 2**53, "size_max")),)
+
+    def get_size_limits(self) -> SizeLimits:
+        return self.read_constraints()[0]
