@@ -63,7 +63,7 @@ class InMemoryInput:
         n_iter: int | None = None,
     ) -> SolveResult:
         """``n_iter`` is None if the clustering is given."""
-        return solve(self.original, options, rng, start, n_iter=n_iter)
+        return solve(self.original, options, rng, start, n_iter)
 
     def extract_centers(
         self, state: SolverState, reference: Array | None

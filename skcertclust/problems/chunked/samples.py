@@ -24,7 +24,7 @@ from ..lazy_arrays import DataChangedError
 from ..sample_validation import check_weights, convert_missing_values
 from ..unique_rows import hash_indexed_rows
 
-# 2**64 divided by the golden ratio. It is shard of the file format.
+# 2**64 divided by the golden ratio. It is part of the file format.
 _HASH_MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
 
 # Takes the results of `cast_block` for the samples, and for their weights or None.

@@ -12,7 +12,7 @@ from ...problems.distances import find_nearest_centers
 from ...problems.kmeans.problem import KMeansProblem
 from ..decomposition import forward_results
 from ..kmeans.grid_aggregation import MAX_UNAGGREGATED_POINTS, compute_spacing
-from ..kmeans.solve import run_stages
+from ..kmeans.solve import run_kmeans_stages
 from ..method import SolverOptions
 from ..progress import WorkGenerator
 from ..state import SolverState, run_until_gap_closed
@@ -54,7 +54,7 @@ def solve_on_grid(
     labels = find_nearest_centers(corners.points, scaling.scale_rows(state.incumbent))[0]
     gap_tol = 0.5 * max(0.2 * loss, state.gap_tol)
     reduced = SolverState(corners, labels.astype(np.int64), gap_tol, state.rng)
-    steps = run_until_gap_closed(reduced, run_stages(reduced, options, 0.0))
+    steps = run_until_gap_closed(reduced, run_kmeans_stages(reduced, options))
 
     def postsolve() -> float:
         state.update_dual_bound(ChunkedGridProof(spacing, reduced.proof))

@@ -73,7 +73,7 @@ def _search_coreset(
     with manage_threads():
         original = OriginalKMeansProblem(rows, weights, n_clusters)
         labels, n_iter = initialize(original, rng)
-        result = solve(original, options, rng, labels, n_iter=n_iter)
+        result = solve(original, options, rng, labels, n_iter)
         return CoresetResult(
             extract_centers(original, result),
             n_iter,

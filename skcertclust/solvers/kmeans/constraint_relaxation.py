@@ -1,7 +1,10 @@
-"""Runs a solver that ignores constraints on the problem without them, whose bounds stay valid."""
+"""Runs a solver on the problem without its constraints, whose bounds stay valid."""
+
+from contextlib import closing
 
 from ...problems.kmeans.problem import KMeansProblem
-from ..progress import ProgressIterator, close_generator
+from ..decomposition import solve_reduced_problem
+from ..progress import ProgressIterator, WorkGenerator
 from ..state import SolverRoutine, SolverState
 from .heuristics.hartigan import find_two_nearest
 from .heuristics.swap_search import try_centers
@@ -18,33 +21,25 @@ def solve_without_constraints(
 ) -> ProgressIterator:
     """Run ``routine`` on the relaxation, and keep its proofs and its feasible clusterings.
 
-    With ``only_while_feasible``, stop once it finds a better clustering that is infeasible,
-    since it can then no longer close the gap.
+    With ``only_while_feasible``, stop once it finds a better clustering that is infeasible, since
+    it can then no longer close the gap.
     """
     if (problem := state.problem.relax_constraints()) is state.problem:
-        yield from routine(state)
-        return
+        return routine(state)
     relaxed = SolverState(problem, state.incumbent, state.gap_tol, state.rng)
-    yield from try_centers(relaxed, problem.compute_centroids(state.incumbent)[0])
-    if relaxed.is_closed:
-        state.update_incumbent(relaxed.incumbent)
-        return
-    steps, seen_labels = routine(relaxed), state.incumbent
 
-    def postsolve() -> None:
-        nonlocal seen_labels
-        if relaxed.incumbent is not seen_labels:
-            state.update_incumbent(seen_labels := relaxed.incumbent, relaxed.primal_bound)
-        if (relaxed.is_unique, relaxed.dual_bound) > (state.is_unique, state.dual_bound):
-            state.update_dual_bound(relaxed.proof)  # the checker has cached its result
+    def run_routine() -> WorkGenerator[None]:
+        yield from try_centers(relaxed, problem.compute_centroids(state.incumbent)[0])
+        yield from routine(relaxed)
 
-    try:
-        for progress in steps:
-            postsolve()
-            yield progress
-            is_infeasible = relaxed.primal_bound < state.target_bound
-            if relaxed.is_closed or (only_while_feasible and is_infeasible):
-                break
-    finally:
-        close_generator(steps)
-        postsolve()
+    def run_while_useful() -> ProgressIterator:
+        with closing(run_routine()) as steps:
+            while not relaxed.is_closed and (progress := next(steps, None)):
+                yield progress
+                needs_test = only_while_feasible and relaxed.primal_bound < state.target_bound
+                if needs_test and not state.update_incumbent(relaxed.incumbent):
+                    return
+
+    return solve_reduced_problem(
+        state, relaxed, run_while_useful(), postsolve_labels=lambda labels: labels
+    )

@@ -16,6 +16,7 @@ from . import low_rank_dual
 from .column_generation.solver import MAX_LOW_DIMENSION, run_column_generation
 from .constraint_relaxation import solve_without_constraints
 from .decomposition_bound import run_decomposition_bound
+from .heuristics.initialization import try_closed_form
 from .sdp_relaxation import KMeansSDPRelaxation, select_kmeans_branching
 
 # Exact pricing is fast up to the first effective dimension, and impractical past the second.
@@ -98,9 +99,12 @@ def _solve_in_batches(
     return solve_without_constraints(state, routine)
 
 
-METHODS: tuple[BoundingMethod[KMeansProblem], ...] = (
-    # It takes one pass, so `solve` tries it before the portfolio, after each primal search.
-    BoundingMethod("closed-form", lambda *_: iter(())),
+# It takes one pass, so it is a stage of `solve`, and not part of the portfolio.
+CLOSED_FORM = BoundingMethod[KMeansProblem](
+    "closed-form", lambda state, _: iter([try_closed_form(state)])
+)
+
+PORTFOLIO: tuple[BoundingMethod[KMeansProblem], ...] = (
     BoundingMethod(
         "prices",
         lambda state, _: run_column_generation(state),
@@ -137,6 +141,7 @@ METHODS: tuple[BoundingMethod[KMeansProblem], ...] = (
     ),
 )
 
+METHODS = (CLOSED_FORM, *PORTFOLIO)
 METHOD_NAMES = ("auto", *(method.name for method in METHODS))
 
 

@@ -2,8 +2,10 @@
 
 import copy
 import dataclasses
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
 from itertools import pairwise, takewhile
+from typing import Any
 
 import numpy as np
 
@@ -22,17 +24,18 @@ from ..budget import Budget, read_clock
 from ..cost_model import estimate_work
 from ..fit_context import FitContext
 from ..method import SolverOptions
-from ..progress import run_to_completion
+from ..progress import WorkGenerator, run_to_completion, run_with_work_limit
 from ..result import SolveResult
+from ..stages import Stage
 from ..state import SolverState
-from .column_generation.solver import MAX_LOW_DIMENSION, DualWarmStart
+from .column_generation.solver import MAX_LOW_DIMENSION, DualWarmStart, run_column_generation
 from .constraint_registry import create_handler
 from .grid_aggregation import MAX_UNAGGREGATED_POINTS
 from .heuristics.hartigan import estimate_assignment_work
 from .heuristics.initialization import estimate_lloyd_work, find_initial_labels
 from .heuristics.swap_search import add_centers, remove_centers, try_centers
 from .silhouette import estimate_silhouette_work
-from .solve import solve
+from .solve import STAGES, solve
 
 # Warm-started column generation runs first, for this fraction of the budget and at most this work.
 # On 3,000 planar points it saves 35% of the work, and on 10,000 it closes gaps at effort=0.05.
@@ -96,33 +99,44 @@ def _select_transferable_proofs(
     return [copy.deepcopy(proof)] if is_useful else []
 
 
-def _create_warm_start(
-    below: SolverState, near: list[SolverState], options: SolverOptions
-) -> DualWarmStart | None:
-    """A warm start, if column generation did well at the k below. ``near`` is k - 1, k, k + 1."""
-    problem, limits = below.problem, options.budget
-    budget = min(limits.work_limit, limits.clock_deadline - limits.start_time)
-    work_limit = min(_WARM_START_FRACTION * budget, _MAX_WARM_START_WORK)
-    if isinstance(below.proof, KMeansLagrangianProof):
-        is_cheap = (
-            Checker().check_proof(below.proof, problem).work <= _MAX_PRICING_FRACTION * work_limit
-        )
-        is_promising = is_cheap and (below.is_closed or budget < _SMALL_BUDGET)
-    else:  # k = 1 runs no bounding method, so decide from the shape of the data
-        is_low_dimension = not problem.is_sparse and problem.n_features <= MAX_LOW_DIMENSION
-        is_promising = (
-            problem.n_clusters == 1
-            and is_low_dimension
-            and problem.n_points <= MAX_UNAGGREGATED_POINTS
-        )
-    is_near = (
-        near[1].problem.n_clusters <= 2 * problem.n_clusters
-    )  # else the slope is a poor estimate
-    if not (is_promising and is_near and options.method in ("auto", "prices")):
-        return None
-    ks = [state.problem.n_clusters for state in near]
-    slopes = -np.diff([state.primal_bound for state in near]) / np.diff(ks)
-    return DualWarmStart(float(slopes.clip(0.0).prod() ** (1 / len(slopes))), work_limit)
+def _check_proofs(proofs: list[Proof], state: SolverState, *_: Any) -> WorkGenerator[None]:
+    yield from map(state.update_dual_bound, proofs)
+
+
+def _run_warm_start(warm_start: DualWarmStart, state: SolverState, *_: Any) -> WorkGenerator[None]:
+    """It precedes the primal search, which is needless if the gap closes."""
+    yield from try_centers(state, state.problem.compute_centroids(state.incumbent)[0])
+    yield from run_with_work_limit(run_column_generation(state, warm_start), warm_start.work_limit)
+
+
+def _is_worth_warm_starting(previous: SolverState, work: float, work_limit: float) -> bool:
+    """Whether column generation did well at the previous k, with a budget of ``work``."""
+    problem = previous.problem
+    if isinstance(previous.proof, KMeansLagrangianProof):
+        check_work = Checker().check_proof(previous.proof, problem).work
+        is_cheap = check_work <= _MAX_PRICING_FRACTION * work_limit
+        return is_cheap and (previous.is_closed or work < _SMALL_BUDGET)
+    # k = 1 runs no bounding method, so decide from the shape of the data.
+    is_low_dimension = not problem.is_sparse and problem.n_features <= MAX_LOW_DIMENSION
+    is_small = problem.n_points <= MAX_UNAGGREGATED_POINTS
+    return problem.n_clusters == 1 and is_low_dimension and is_small
+
+
+def _create_transfer_stages(
+    previous: SolverState, neighbors: list[SolverState], options: SolverOptions
+) -> Iterator[Stage]:
+    """Stages that reuse the result of the previous k. ``neighbors`` is k - 1, k and k + 1."""
+    # Another k's duals are a poor start, so they are tried only in the final exchange.
+    if previous.proof.method != "prices":
+        yield Stage(partial(_check_proofs, _select_transferable_proofs(neighbors[1], previous)))
+    budget, ks = options.budget, [state.problem.n_clusters for state in neighbors]
+    work = min(budget.work_limit, budget.clock_deadline - budget.start_time)
+    work_limit = min(_WARM_START_FRACTION * work, _MAX_WARM_START_WORK)
+    can_estimate_dual = ks[1] <= 2 * ks[0] and not previous.problem.constraints
+    if can_estimate_dual and _is_worth_warm_starting(previous, work, work_limit):
+        slopes = -np.diff([state.primal_bound for state in neighbors]) / np.diff(ks)
+        warm_start = DualWarmStart(float(slopes.clip(0.0).prod() ** (1 / len(slopes))), work_limit)
+        yield Stage(partial(_run_warm_start, warm_start), ("auto", "prices"))
 
 
 def _iter_neighbor_pairs(
@@ -217,18 +231,14 @@ def solve_path(
             budget.time_limit = max(deadline - read_clock(), 0.0) / n_shares
         context = FitContext(f"k={start.problem.n_clusters}: ")
         k_options = dataclasses.replace(options, budget=budget, context=context)
-        hints, warm_start = [], None
+        stages = STAGES
         if results and read_clock() < deadline:
-            _transfer_centers(start, below := results[-1].state)
-            # Another k's duals are a poor start, so they are tried only in the final exchange.
-            hints = (
-                [] if below.proof.method == "prices" else _select_transferable_proofs(start, below)
-            )
-            near = starts[len(results) - 1 : len(results) + 2]
-            warm_start = _create_warm_start(below, near, k_options)
+            _transfer_centers(start, previous := results[-1].state)
+            neighbors = starts[len(results) - 1 : len(results) + 2]
+            stages = (*_create_transfer_stages(previous, neighbors, k_options), *STAGES)
         originals.append(copy.copy(original))
         originals[-1].problem = start.problem
-        results.append(solve(originals[-1], k_options, rng, start.incumbent, hints, warm_start))
+        results.append(solve(originals[-1], k_options, rng, start.incumbent, stages=stages))
 
     states = [result.state for result in results]
     deadline = deadline if options.budget.effort != 0 else -np.inf

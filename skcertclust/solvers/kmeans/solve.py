@@ -1,22 +1,21 @@
 """The stages of a k-means fit: initialization, primal search, reductions and the portfolio."""
 
-from collections.abc import Sequence
 from functools import partial
+from typing import Any
 
 import numpy as np
 
 from ..._utils.typing import Array
 from ...certificate.kmeans import enumeration
-from ...certificate.proof import Proof
 from ...problems.kmeans.original import OriginalKMeansProblem
 from ...problems.kmeans.problem import KMeansProblem
 from ..loop import run_solver
 from ..method import SolverOptions
 from ..portfolio import PortfolioEntry, run_portfolio, select_methods
-from ..progress import Progress, ProgressIterator, run_with_work_limit
+from ..progress import Progress, ProgressIterator, WorkGenerator, run_with_work_limit
 from ..result import SolveResult
+from ..stages import Stage, drop_stage, run_stages
 from ..state import SolverState
-from .column_generation.solver import DualWarmStart, run_column_generation
 from .constraint_relaxation import has_inactive_constraints, solve_without_constraints
 from .enumeration_labels import find_optimal_labels
 from .grid_aggregation import solve_on_grids
@@ -26,7 +25,7 @@ from .heuristics.initialization import (
     try_spectral_bound,
 )
 from .heuristics.swap_search import run_swap_search, try_centers
-from .methods import METHODS, check_kmeans_method
+from .methods import CLOSED_FORM, PORTFOLIO, check_kmeans_method
 from .outlier_reduction import find_forced_singletons, solve_without_outliers
 
 # Up to this size one SDP relaxation covers all points, and outliers do not weaken it.
@@ -43,76 +42,90 @@ _SEARCH_SHARE = 0.1
 _TYPICAL_ITERATIONS = 20
 
 
-def _run_bounding_methods(
-    state: SolverState[KMeansProblem], options: SolverOptions
-) -> ProgressIterator:
-    k = state.problem.n_clusters
-    if k == 1:
-        yield try_spectral_bound(state)
-    elif k < state.problem.n_points:
-        search = PortfolioEntry(run_swap_search(state, 200 + 20 * k), fixed_share=_SEARCH_SHARE)
-        yield from run_portfolio(state, [search, *select_methods(METHODS, state, options)])
+type _State = SolverState[KMeansProblem]
+type _Stages = tuple[Stage, ...]
 
 
-def _run_primal_search(
-    state: SolverState[KMeansProblem], work_limit: float = _MIN_SEARCH_WORK
-) -> ProgressIterator:
+def _run_swap_search(state: _State, work_limit: float = _MIN_SEARCH_WORK) -> ProgressIterator:
     yield from try_centers(state, state.problem.compute_centroids(state.incumbent)[0])
     max_failures = 15 + state.problem.n_clusters
     yield from run_with_work_limit(run_swap_search(state, max_failures), work_limit)
 
 
-def _solve_by_enumeration(state: SolverState[KMeansProblem]) -> ProgressIterator:
+def _relax_constraints(
+    state: _State, options: SolverOptions, later: _Stages
+) -> WorkGenerator[None]:
+    if state.problem.constraints and has_inactive_constraints(state):
+        solve = partial(run_stages, later, options=options)
+        yield from solve_without_constraints(state, solve, only_while_feasible=True)
+
+
+def _aggregate_points(state: _State, options: SolverOptions, later: _Stages) -> WorkGenerator[bool]:
+    """A search on a grid replaces the search on the points."""
+    if state.problem.constraints:
+        return False
+    prove = partial(_run_portfolio, options=SolverOptions("prices"))
+    if has_searched := (yield from solve_on_grids(state, _run_swap_search, prove)):
+        yield from run_stages(drop_stage(later, _run_first_search), state, options)
+    return has_searched
+
+
+def _run_first_search(state: _State, options: SolverOptions, _: _Stages) -> WorkGenerator[None]:
+    work = options.budget.search_work
+    work += min(work, _MAX_EXTRA_SEARCH_WORK)
+    yield from _run_swap_search(state, max(work, _MIN_SEARCH_WORK))
+
+
+def _run_closed_form(state: _State, options: SolverOptions, _: _Stages) -> WorkGenerator[None]:
+    yield from CLOSED_FORM.solve(state, options)
+
+
+def _enumerate_partitions(state: _State, *_: Any) -> WorkGenerator[bool]:
     """Closes the gap on a few points, also where extreme weights defeat the iterative methods."""
+    if state.problem.n_points > enumeration.MAX_POINTS:
+        return False
     has_improved = state.update_incumbent(find_optimal_labels(state.problem))
     yield Progress(enumeration.estimate_work(state.problem))
     if has_improved:  # the closed form goes first, because it also proves uniqueness
         yield try_closed_form(state)
     yield state.update_dual_bound(enumeration.KMeansEnumerationProof())
+    return True
 
 
-def run_stages(
-    state: SolverState[KMeansProblem],
-    options: SolverOptions,
-    search_work: float,
-    hints: Sequence[Proof] = (),
-    warm_start: DualWarmStart | None = None,
+def _remove_outliers(state: _State, options: SolverOptions, later: _Stages) -> WorkGenerator[bool]:
+    if state.problem.n_points <= _MAX_POINTS_WITH_OUTLIERS or state.problem.constraints:
+        return False
+    if len(outliers := find_forced_singletons(state)):
+        solve = partial(run_stages, later, options=options)
+        yield from solve_without_outliers(state, outliers, solve)
+    return len(outliers) > 0
+
+
+def _run_portfolio(state: _State, options: SolverOptions, _: _Stages = ()) -> WorkGenerator[None]:
+    k = state.problem.n_clusters
+    if k == 1:
+        yield try_spectral_bound(state)
+    elif k < state.problem.n_points:
+        search = PortfolioEntry(run_swap_search(state, 200 + 20 * k), fixed_share=_SEARCH_SHARE)
+        yield from run_portfolio(state, [search, *select_methods(PORTFOLIO, state, options)])
+
+
+STAGES: _Stages = (
+    Stage(_relax_constraints),
+    Stage(_aggregate_points, ("auto", "prices")),
+    Stage(_run_first_search),
+    Stage(_run_closed_form, ("auto", "closed-form")),
+    Stage(_enumerate_partitions, ("auto",)),
+    Stage(_remove_outliers),
+    Stage(_run_portfolio),
+)
+
+
+def run_kmeans_stages(
+    state: _State, options: SolverOptions, stages: _Stages = STAGES
 ) -> ProgressIterator:
-    problem, k, method = state.problem, state.problem.n_clusters, options.method
-    if k == 1 or problem.n_points <= k:
-        return
-    initial_cost, is_constrained = state.primal_bound, bool(problem.constraints)
-    for hint in hints:
-        yield state.update_dual_bound(hint)
-    if is_constrained and has_inactive_constraints(state):
-        stages = partial(
-            run_stages, options=options, search_work=search_work, hints=(), warm_start=warm_start
-        )
-        yield from solve_without_constraints(state, stages, only_while_feasible=True)
-    if warm_start and not is_constrained:
-        # The incumbent is good already, and closing the gap makes a search needless.
-        yield from try_centers(state, problem.compute_centroids(state.incumbent)[0])
-        steps = run_column_generation(state, warm_start)
-        yield from run_with_work_limit(steps, warm_start.work_limit)
-    has_searched = False
-    if method in ("auto", "prices") and not is_constrained:
-        prove = partial(_run_bounding_methods, options=SolverOptions("prices"))
-        has_searched = yield from solve_on_grids(state, _run_primal_search, prove)
-    if not has_searched:
-        work_limit = max(_MIN_SEARCH_WORK, search_work + min(search_work, _MAX_EXTRA_SEARCH_WORK))
-        yield from _run_primal_search(state, work_limit)
-    if state.primal_bound < initial_cost and method in ("auto", "closed-form"):
-        yield try_closed_form(state)
-    if method == "auto" and problem.n_points <= enumeration.MAX_POINTS:
-        yield from _solve_by_enumeration(state)
-        return
-    can_reduce = problem.n_points > _MAX_POINTS_WITH_OUTLIERS and not is_constrained
-    if can_reduce and len(outliers := find_forced_singletons(state)):
-        yield from solve_without_outliers(
-            state, outliers, partial(_run_bounding_methods, options=options)
-        )
-    else:
-        yield from _run_bounding_methods(state, options)
+    has_choice = 1 < state.problem.n_clusters < state.problem.n_points
+    return run_stages(stages if has_choice else (), state, options)
 
 
 def solve(
@@ -120,14 +133,12 @@ def solve(
     options: SolverOptions,
     rng: np.random.Generator,
     labels: Array,
-    hints: Sequence[Proof] = (),
-    warm_start: DualWarmStart | None = None,
     n_iter: int | None = None,
+    stages: _Stages = STAGES,
 ) -> SolveResult:
     """Solve from ``labels`` (n_points,).
 
-    ``hints`` are proofs for the same rows and another k. ``n_iter`` is the number of Lloyd's
-    iterations behind the labels, which scales the budget.
+    ``n_iter`` is the number of Lloyd's iterations behind the labels, which scales the budget.
     """
     problem = original.problem
     check_kmeans_method(problem, options.method)
@@ -139,7 +150,5 @@ def solve(
         try_closed_form(state)
         if not state.is_closed:
             try_spectral_bound(state)
-    search_work = estimate_search_work(problem, n_iter or _TYPICAL_ITERATIONS)
-    options.budget.search_work = search_work
-    steps = run_stages(state, options, search_work, hints, warm_start)
-    return run_solver(state, steps, original, options)
+    options.budget.search_work = estimate_search_work(problem, n_iter or _TYPICAL_ITERATIONS)
+    return run_solver(state, run_kmeans_stages(state, options, stages), original, options)
