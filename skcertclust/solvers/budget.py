@@ -12,6 +12,9 @@ from .._utils.threads import get_thread_count
 _BASE_WORK = 3.7
 _SEARCHES_PER_EFFORT = 5.0
 
+# effort="auto" grants an input the work that it needs for a useful bound, up to this much.
+MAX_AUTO_WORK = 70.0
+
 # A step may be expected to end this long after the deadline: seconds, and a fraction of the limit.
 _GRACE_SECONDS, _GRACE_FRACTION = 0.25, 0.05
 
@@ -29,6 +32,7 @@ class Budget:
     time_limit: float | None = None
     start_time: float = field(default_factory=read_clock)
     search_work: float = 0.0  # of the initial search, which scales the work limit
+    required_work: float = 0.0  # for a useful bound, which raises the limit of effort="auto"
     work_done: float = 0.0
     has_skipped_steps: bool = False  # whether a method has ended early because of the deadline
     n_shards: int = 1  # of chunked samples, each of which gets the whole effort
@@ -52,10 +56,11 @@ class Budget:
 
     @property
     def work_limit(self) -> float:
-        effort = self.effort
-        if isinstance(effort, str):
-            effort = 1.0 if self.time_limit is None else math.inf
-        return effort * self.work_per_effort
+        if not isinstance(self.effort, str):
+            return self.effort * self.work_per_effort
+        if self.time_limit is not None:
+            return math.inf
+        return max(self.work_per_effort, self.n_shards * min(self.required_work, MAX_AUTO_WORK))
 
     @property
     def clock_deadline(self) -> float:
