@@ -46,8 +46,7 @@ class BranchProof(Proof):
 class DecompositionProof(Proof):
     """The optimum is at least the sum of the optima of disjoint subproblems.
 
-    ``subproblem_labels`` (n_points,) holds each point's index in ``proofs``, or -1 for none. The
-    inequality requires `Problem.is_decomposable`.
+    ``subproblem_labels`` (n_points,) holds each point's index in ``proofs``, or -1 for none.
     """
 
     subproblem_labels: Array
@@ -59,9 +58,6 @@ class DecompositionProof(Proof):
 
     def compute_lower_bound(self, problem: PartitionProblem, checker: Checker) -> CheckResult:
         check_type(problem, PartitionProblem, "problem")  # type: ignore[type-abstract]
-        check_condition(
-            problem.is_decomposable, f"{type(problem).__name__} must have is_decomposable=True"
-        )
         proofs = check_type(self.proofs, tuple, "proofs")
         labels = check_index_array(
             self.subproblem_labels, (problem.n_points,), len(proofs), "subproblem_labels", start=-1

@@ -88,13 +88,12 @@ class PartitionProblem(Problem):
 
     n_points: int
 
-    # Whether the optima of `select_points` on disjoint subsets sum to at most this problem's
-    # optimum. Decomposition proofs require it.
-    is_decomposable = False
-
     @abstractmethod
     def select_points(self, points: Array) -> Self:
-        """The subproblem on the indices ``points``, without constraints."""
+        """The subproblem on the indices ``points``, without constraints.
+
+        The optima of disjoint subsets must sum to at most this problem's optimum.
+        """
 
     @abstractmethod
     def merge_points(self, i: int, j: int) -> tuple[Self, BoundPostsolve]:

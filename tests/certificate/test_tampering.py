@@ -296,12 +296,12 @@ def test_an_unfinished_check_gives_no_bound():
         PartitionSearch(enumerator, 0.0).get_result(1.0)
 
 
-def test_decomposition_proof_requires_a_decomposable_problem():
-    certificate, X, weights = golden_files.load_golden_file("split")
+def test_decomposition_proof_requires_a_partition_problem():
+    proof = golden_files.load_golden_file("split")[0].proof
+    certificate, X, weights = golden_files.load_golden_file("chunked-closed-form")
     problem = certificate.statement.build_problem(X, weights).problem
-    problem.is_decomposable = False
-    with pytest.raises(CertificateError, match="is_decomposable"):
-        Checker().check_proof(certificate.proof, problem)
+    with pytest.raises(CertificateError, match="must be of type PartitionProblem"):
+        Checker().check_proof(proof, problem)
 
 
 def test_claims_must_agree_with_each_other_and_with_the_rows():

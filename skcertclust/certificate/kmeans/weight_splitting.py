@@ -40,7 +40,6 @@ class WeightSplittingProof(Proof):
 
     def compute_lower_bound(self, problem: KMeansProblem, checker: Checker) -> float:
         n_points = check_type(problem, KMeansProblem, "problem").n_points
-        check_condition(problem.is_decomposable, "the problem must have is_decomposable=True")
         n_batches = len(check_type(self.proofs, tuple, "proofs"))
         labels = check_index_array(
             self.subproblem_labels, (n_points,), n_batches, "subproblem_labels", start=-1

@@ -146,11 +146,9 @@ class CorrelationProblem(PartitionProblem):
     An unstored pair has the weight ``default_weight * node_weights[i] * node_weights[j]``, where
     ``node_weights`` (n_points,) holds integers that sum to less than 2**53, so that every sum of
     them is exact. A sample has 1, or 0 if it is a duplicate that adds no cost, or its scaled degree
-    for modularity. A merged point has the sum.
+    for modularity. A merged point has the sum. Disjoint subsets share no pair, and no pair has a
+    negative cost, so the problem decomposes.
     """
-
-    # Disjoint subsets share no pair, and no pair has a negative cost.
-    is_decomposable = True
 
     def __init__(
         self,

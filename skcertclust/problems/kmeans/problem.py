@@ -75,11 +75,9 @@ def compute_centroids(
 class KMeansProblem(PartitionProblem):
     """``points`` (n_points, n_features) with positive ``weights`` (n_points,).
 
-    ``cannot_link_pairs`` (n_pairs, 2) are the pairs that branching has separated.
+    ``cannot_link_pairs`` (n_pairs, 2) are the pairs that branching has separated. A cluster costs
+    at least the sum of its restrictions to disjoint subsets, so the problem decomposes.
     """
-
-    # A cluster costs at least the sum of its restrictions to disjoint subsets.
-    is_decomposable = True
 
     def __init__(
         self,
