@@ -52,8 +52,8 @@ def compute_residuals(original: Any, X: Matrix, all_types: bool = False) -> Matr
     ``original`` is the user's array, sparse matrix, DataFrame or list, and ``X`` is its validated
     floating-point form. The result has the shape of ``X``, and is CSR if ``original`` is sparse.
 
-    ``all_types`` adds time zones, np.longdouble columns, and large decimals or text. Released
-    k-means proofs, and those of similarity matrices, are for the rounded values of these.
+    ``all_types`` adds time zones, np.longdouble columns, and large decimals or text. Proofs of
+    similarity matrices, and of k-means before format version 3, are for their rounded values.
     """
     if all_types and isinstance(original, list | tuple):
         original = array if (array := np.asarray(original)).dtype.char in "gmM" else original

@@ -47,10 +47,10 @@ def _compute_once(collection: Any) -> Any:
     blocks = np.empty(collection.numblocks, dtype=object)
     computed = dask.compute(*list_blocks(collection))
     is_mixed = len({block.dtype for block in computed}) > 1
-    if not all(type(block) is np.ndarray for block in computed):  # sparse or masked
-        return collection.astype(float).compute()
+    if any(np.ma.is_masked(block) or not isinstance(block, np.ndarray) for block in computed):
+        return (collection.astype(float) if is_mixed else collection).compute()
     for index, block in enumerate(computed):
-        blocks.flat[index] = block.astype(object) if is_mixed else block
+        blocks.flat[index] = np.asarray(block, dtype=object if is_mixed else None)
     return np.block(blocks.tolist())
 
 

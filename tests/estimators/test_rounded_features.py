@@ -1,10 +1,11 @@
-"""Features that float64 rounds, under the affinities that take differences."""
+"""Features that float64 rounds, under k-means and the affinities that take differences."""
 
 from dataclasses import replace
 from decimal import Decimal
 from fractions import Fraction
 
 import dask.array
+import dask.dataframe
 import exact_oracle
 import input_generators
 import numpy as np
@@ -14,10 +15,21 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
-from skcertclust import CertificateError, SDPCorrelationClustering
+from skcertclust import (
+    CertificateError,
+    CertifiedKMeans,
+    SDPCorrelationClustering,
+    certify_correlation,
+    certify_kmeans,
+)
 
 VALUES = np.array([[0], [100], [127], [129], [156], [256]])
 OFFSET = 2**60
+
+
+def to_dask_array(X, block_type):
+    return dask.array.from_array(X, chunks=2).map_blocks(lambda block: block.view(block_type))
+
 
 FORMATS = {
     "int64": np.asarray,
@@ -32,6 +44,9 @@ FORMATS = {
     "mixed pandas": lambda X: pd.DataFrame({"time": X[:, 0], "constant": 0.5}),
     "mixed polars": lambda X: pl.DataFrame({"time": X[:, 0], "constant": 0.5}),
     "dask": lambda X: dask.array.from_array(X, chunks=2),
+    "dask memmap": lambda X: to_dask_array(X, np.memmap),
+    "dask masked": lambda X: to_dask_array(X, np.ma.MaskedArray),
+    "dask sparse": lambda X: dask.array.from_array(X, chunks=2).map_blocks(sparse.csr_matrix),
     "sparse": sparse.coo_array,
     "sparse pandas": lambda X: pd.DataFrame({"time": pd.arrays.SparseArray(X[:, 0])}),
 }
@@ -114,3 +129,45 @@ def test_similarities_that_float64_would_round_are_refused(to_input):
     assert model.fit(to_input(S)).certificate_.objective == 1.0
     with pytest.raises(ValueError, match=r"longdouble.*astype\(float\)"):
         model.fit(to_input(S / 7))
+
+
+@pytest.mark.parametrize("name", [name for name in FORMATS if not name.startswith("dask")])
+def test_kmeans_certifies_the_unrounded_values(name):
+    X = FORMATS[name](OFFSET + np.array([[0], [129], [10**6]]))
+    certificate = certify_kmeans(X, [0, 0, 1])
+    assert certificate.objective == pytest.approx(129**2 / 2)
+    assert certificate.verify(X) <= 129**2 / 2
+
+
+def test_earlier_kmeans_format_versions_verify_on_rounded_timestamps():
+    X = OFFSET + np.array([[0], [129], [10**6]])
+    certificate, frame = certify_kmeans(X.astype(float), [0, 0, 1]), FORMATS["time zone"](X)
+    with pytest.raises(CertificateError):
+        certificate.verify(frame)
+    statement = replace(certificate.statement, n_features=None)
+    assert replace(certificate, statement=statement).verify(frame) == certificate.lower_bound
+
+
+def test_chunked_kmeans_rejects_values_that_float64_rounds():
+    X = OFFSET + VALUES
+    rounded = dask.array.from_array(np.c_[X, np.full(len(X), 0.5)], chunks=2)
+    certificate = CertifiedKMeans(2).fit(rounded).certificate_
+    frame = FORMATS["mixed pandas"](X)
+    assert certificate.verify(frame.astype(float)) == certificate.lower_bound
+    for data in (frame, FORMATS["mixed polars"](X), frame.astype(object).to_numpy().tolist()):
+        with pytest.raises(CertificateError, match="float64 would round"):
+            certificate.verify(data)
+    with pytest.raises(ValueError, match="float64 would round"):
+        CertifiedKMeans(2).fit(dask.array.from_array(np.array(FORMATS["decimals"](X)), chunks=2))
+
+
+@pytest.mark.parametrize("block_type", [np.memmap, np.ma.MaskedArray])
+def test_large_labels_in_dask_blocks_stay_distinct(block_type):
+    labels = to_dask_array(OFFSET + np.array([0, 0, 1, 1, 2, 2]), block_type)
+    assert certify_kmeans(VALUES, labels).labels.tolist() == [0, 0, 1, 1, 2, 2]
+
+
+def test_verify_reads_similarities_from_a_dask_dataframe():
+    S = pd.DataFrame([[0, 2, -3], [2, 0, 1], [-3, 1, 0]], list("abc"), list("abc"))
+    frame = dask.dataframe.from_pandas(S, npartitions=2)
+    assert certify_correlation(frame, [0, 0, 1]).verify(frame) == 1.0

@@ -24,6 +24,7 @@ from ...problems.correlation.similarity_validation import (
     reorder_columns,
 )
 from ...problems.correlation.union_find import join_partitions
+from ...problems.lazy_arrays import load_into_memory
 from ...problems.sample_validation import check_samples
 from ..checker import Checker
 from ..field_validation import (
@@ -112,7 +113,8 @@ class CorrelationSpec(ProblemSpec):
 
     def read_data(self, X: Any, n_labels: int) -> Any:
         if check_type(self.affinity, str, "affinity") in ("precomputed", COMPONENT_AFFINITY):
-            X = match_columns(order_columns_by_index(X), self.feature_names, "X", is_pairwise=True)
+            X = order_columns_by_index(load_into_memory(X, "X"))
+            X = match_columns(X, self.feature_names, "X", is_pairwise=True)
         check_type(self.rounds_integers, bool, "rounds_integers")
         return super().read_data(X, n_labels)
 

@@ -81,7 +81,8 @@ class KMeansSpec(ProblemSpec):
             stored = check_type(self.presolve, StoredPresolve, "presolve")
             presolve = stored.validate_fields(*samples.shape)
         weights = check_weights(sample_weight, samples.shape[0])
-        residuals = compute_residuals(X, samples)
+        # Format versions 1 and 2, which have no n_features, rounded the other types.
+        residuals = compute_residuals(X, samples, all_types=self.n_features is not None)
         return OriginalKMeansProblem(
             samples,
             weights,

@@ -80,7 +80,7 @@ def build_kmeans_problem(
         weights,
         n_clusters,
         feature_names=get_column_names(raw_X),
-        residuals=compute_residuals(raw_X, X),
+        residuals=compute_residuals(raw_X, X, all_types=True),
         constraints=constraints,
     )
 

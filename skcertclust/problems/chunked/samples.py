@@ -60,10 +60,12 @@ def cast_block(block: Any, name: str) -> Array:
     block = convert_missing_values(block, name)
     limits = {"ensure_2d": False, "ensure_min_samples": 0, "ensure_min_features": 0}
     values = check_array(block, dtype=np.float64, ensure_all_finite=False, **limits)
-    if values.ndim == 2 and compute_residuals(block, values) is not None:
+    # `load_chunk` rejects non-finite values, which have no residual.
+    may_be_rounded = values is not block and values.ndim == 2 and np.isfinite(values).all()
+    if may_be_rounded and compute_residuals(block, values, all_types=True) is not None:
         raise ValueError(
-            f"{name} holds values of dtype {block.dtype} that float64 would round. Subtract an "
-            f"offset from large integers, or accept the rounding with {name}.astype(float)."
+            f"{name} holds values that float64 would round. Subtract an offset from large "
+            f"integers, or accept the rounding with {name}.astype(float)."
         )
     return values
 
@@ -175,7 +177,9 @@ class InMemorySamples(ChunkedSamples):
     """An array or a memory map, for verification without Dask."""
 
     def __init__(self, X: Any, sample_weight: Any):
-        self._X = X.toarray() if sparse.issparse(X) else np.asanyarray(X)
+        X = X.toarray() if sparse.issparse(X) else X
+        # NumPy would round the integers of a list or DataFrame that also holds floats.
+        self._X = np.asanyarray(X) if hasattr(type(X), "dtype") else cast_block(X, "X")
         if self._X.ndim != 2:
             raise ValueError(f"X must have 2 dimensions, got shape {self._X.shape}")
         super().__init__(list(iter_row_chunks(*self._X.shape)), self._X.shape[1])
