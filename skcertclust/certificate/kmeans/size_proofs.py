@@ -25,7 +25,8 @@ from .lagrangian import MAX_DUAL, ExactPricingSolver, KMeansLagrangianProof
 
 
 def get_size_constraint(problem: KMeansProblem) -> SizeConstraint:
-    matches = (each for each in problem.constraints if isinstance(each, SizeConstraint))
+    constraints = check_type(problem, KMeansProblem, "problem").constraints
+    matches = (each for each in constraints if isinstance(each, SizeConstraint))
     return check_type(next(matches, None), SizeConstraint, "the problem's constraint")
 
 
