@@ -10,7 +10,7 @@ from ..problems.base import Constraint, PartitionProblem
 from ..problems.error_bounds import compute_roundoff_bound
 from .checker import Checker
 from .field_validation import check_condition, check_index_array, check_integer, check_type
-from .proof import CheckResult, Proof, SubsetBounds, TrivialBoundProof
+from .proof import CheckResult, Proof, SubsetBounds
 
 
 class BranchProof(Proof):
@@ -23,13 +23,6 @@ class BranchProof(Proof):
     second: int
     must_link: Proof
     cannot_link: Proof
-
-    @property
-    def method(self) -> str:
-        leaf = (
-            self.must_link if isinstance(self.cannot_link, TrivialBoundProof) else self.cannot_link
-        )
-        return check_type(leaf, Proof, "proof").method
 
     def compute_lower_bound(self, problem: PartitionProblem, checker: Checker) -> float:
         check_type(problem, PartitionProblem, "problem")  # type: ignore[type-abstract]
@@ -49,12 +42,10 @@ class DecompositionProof(Proof):
     ``subproblem_labels`` (n_points,) holds each point's index in ``proofs``, or -1 for none.
     """
 
+    method = "batches"
+
     subproblem_labels: Array
     proofs: tuple[Proof, ...]
-
-    @property
-    def method(self) -> str:
-        return "batches"
 
     def compute_lower_bound(self, problem: PartitionProblem, checker: Checker) -> CheckResult:
         check_type(problem, PartitionProblem, "problem")  # type: ignore[type-abstract]
@@ -87,7 +78,4 @@ class DecompositionProof(Proof):
 class ConnectedComponentsProof(DecompositionProof):
     """An exact decomposition into connected components. ``method`` is that of the first."""
 
-    @property
-    def method(self) -> str:
-        proofs = check_type(self.proofs, tuple, "proofs")
-        return check_type(proofs[0] if proofs else TrivialBoundProof(), Proof, "proof").method
+    method = vars(Proof)["method"]

@@ -46,9 +46,7 @@ class ProblemSpec(FrozenRecord):
 
     def _check_shape(self, X: Any, n_samples: int) -> Any:
         """A Dask array's unknown length is NaN, which passes."""
-        shape = (
-            X.shape if hasattr(X, "shape") else np.shape(X)
-        )  # np.shape fails on some lazy arrays
+        shape = X.shape if hasattr(X, "shape") else np.shape(X)  # which fails on some lazy arrays
         axes = zip(shape, (n_samples, self.n_features), ("rows", "columns"))
         for actual, expected, axis in axes:
             if expected is not None:

@@ -3,7 +3,7 @@
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from typing import Any, ClassVar, NamedTuple, dataclass_transform
 
 import numpy as np
@@ -70,20 +70,19 @@ class Proof(FrozenRecord):
 
     @property
     def method(self) -> str:
-        """The name of the bounding method. Leaf proofs set it as a class attribute."""
-        raise NotImplementedError
+        """The name of the bounding method. Leaf proofs set it as a class attribute.
+
+        Others report the first of their ``proofs``, or else their last non-trivial subproof.
+        """
+        subproofs = [getattr(self, each.name) for each in fields(self) if each.type is Proof]
+        for proof in subproofs[::-1] or check_type(vars(self)["proofs"], tuple, "proofs")[:1]:
+            if not isinstance(proof, TrivialBoundProof):
+                return check_type(proof, Proof, "subproof").method
+        return TrivialBoundProof.method
 
     def compute_lower_bound(self, problem: Any, checker: Any) -> float | CheckResult:
         """Return a lower bound on the optimum. Only `Checker.check_proof` calls it."""
         raise NotImplementedError
-
-
-class ReductionProof(Proof):
-    """Reduces the problem to a smaller one, and postsolves the bound of ``subproof`` for that."""
-
-    @property
-    def method(self) -> str:
-        return check_type(vars(self)["subproof"], Proof, "subproof").method
 
 
 class IncrementalCheck(ABC):

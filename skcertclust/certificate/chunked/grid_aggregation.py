@@ -15,7 +15,7 @@ from ..checker import Checker
 from ..field_validation import check_condition, check_finite_scalar, check_limit, check_type
 from ..kmeans import grid_aggregation
 from ..kmeans.grid_aggregation import BinnedPoints
-from ..proof import Proof, ReductionProof
+from ..proof import Proof
 
 # One process holds all corners.
 MAX_CORNERS = 2_000_000
@@ -54,7 +54,7 @@ def aggregate_chunks(problem: ChunkedKMeansProblem, spacing: float) -> _Grid:
     return grids[spacing]
 
 
-class ChunkedGridProof(ReductionProof):
+class ChunkedGridProof(Proof):
     """The spacing of the grid, and a proof for its corners."""
 
     spacing: float

@@ -25,7 +25,7 @@ from ..field_validation import (
     check_limit,
     check_type,
 )
-from ..proof import Proof, ReductionProof
+from ..proof import Proof
 
 # The check allocates one matrix of shape (n_points, n_points).
 MAX_POINTS = 6000
@@ -72,7 +72,7 @@ def compute_contracted_groups(n_points: int, edges: Array) -> Array:
     return np.unique(groups, return_inverse=True)[1]
 
 
-class EdgeContractionProof(ReductionProof):
+class EdgeContractionProof(Proof):
     """``edges`` (n_edges, 2), each (u, v) merging v into u, in order, with t in ``coefficients``.
 
     ``subproof`` is for the contracted problem.

@@ -15,7 +15,7 @@ from ..field_validation import (
     check_type,
 )
 from ..problem_spec import RootResult
-from ..proof import Proof, TrivialBoundProof
+from ..proof import Proof
 
 
 class ScaleGroupsProof(Proof):
@@ -28,11 +28,6 @@ class ScaleGroupsProof(Proof):
     groups: Array
     clip_thresholds: Array
     proofs: tuple[Proof, ...]
-
-    @property
-    def method(self) -> str:
-        proofs = check_type(self.proofs, tuple, "proofs")
-        return check_type(proofs[0] if proofs else TrivialBoundProof(), Proof, "proof").method
 
     def compute_lower_bound(self, problem: Problem, checker: Checker) -> float:
         check_type(problem, CorrelationProblem, "problem")

@@ -20,7 +20,7 @@ from .. import work_units
 from ..checker import Checker
 from ..eigenvalue_bounds import compute_norm_upper_bound
 from ..field_validation import check_condition, check_finite_scalar, check_limit, check_type
-from ..proof import Proof, ReductionProof
+from ..proof import Proof
 
 MAX_FEATURES = 4
 
@@ -138,7 +138,7 @@ def aggregate_on_grid(
     return build_corner_problem(problem, binned, spacing, min_weight)
 
 
-class GridAggregationProof(ReductionProof):
+class GridAggregationProof(Proof):
     """The spacing of the grid, and a proof for its corners."""
 
     spacing: float

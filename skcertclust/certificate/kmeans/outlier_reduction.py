@@ -13,7 +13,7 @@ from ...problems.error_bounds import compute_roundoff_bound
 from ...problems.kmeans.problem import KMeansProblem
 from ..checker import Checker
 from ..field_validation import check_condition, check_index_array, check_type
-from ..proof import Proof, ReductionProof
+from ..proof import Proof
 
 
 def _bound_distances(problem: KMeansProblem, point: int, verifying: bool) -> Array:
@@ -49,7 +49,7 @@ def remove_outliers(problem: KMeansProblem, outliers: Array) -> KMeansProblem:
     return KMeansProblem(problem.points[inliers], problem.weights[inliers], k, cache_key=cache_key)
 
 
-class OutlierProof(ReductionProof):
+class OutlierProof(Proof):
     """The indices (n_outliers,) of the outliers, and a proof for the other points."""
 
     outliers: Array

@@ -40,10 +40,6 @@ class SizeBranchProof(Proof):
     smaller: Proof
     larger: Proof
 
-    @property
-    def method(self) -> str:
-        return check_type(self.larger, Proof, "larger").method
-
     def compute_lower_bound(self, problem: KMeansProblem, checker: Checker) -> float:
         constraint = get_size_constraint(problem)
         point = check_integer(self.point, 0, problem.n_points, "point")
