@@ -23,7 +23,7 @@ REGISTRIES = {
     "certificate/certificate.py",
     "certificate/kmeans/spec.py",
     "certificate/schema.py",
-    "estimators/kmeans/input.py",
+    "estimators/kmeans/in_memory.py",
     "estimators/param_validation.py",
     "solvers/kmeans/constraint_registry.py",
 }

@@ -28,14 +28,8 @@ MAX_UNIQUE_GAP = 1e-6
 _MAX_EXPONENT = 1100
 
 
-class StoredPresolve(FrozenRecord):
-    """The fields of a `Presolve`, which may come from any file."""
-
-    point_of_sample: Array
-    shift: Array
-    point_exponent: int
-    weight_exponent: int
-    checksum: int
+class StoredPresolve(FrozenRecord, Presolve):
+    """A `Presolve` whose fields may come from any file."""
 
     def validate_fields(self, n_samples: int, n_features: int) -> Presolve:
         return Presolve(

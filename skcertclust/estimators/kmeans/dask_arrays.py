@@ -1,5 +1,6 @@
 """The steps of a k-means fit that depend on where the samples are, for a Dask array."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -86,9 +87,8 @@ class DaskInput:
     def extract_centers(
         self, state: SolverState, reference: Array | None
     ) -> tuple[Array, Array, float]:
-        return order_centers(state.incumbent, reference), *self.evaluate_centers(state.incumbent)[
-            :2
-        ]
+        labels, objective, _ = self.evaluate_centers(state.incumbent)
+        return order_centers(state.incumbent, reference), labels, objective
 
     def build_certificate(
         self,
@@ -109,35 +109,32 @@ class DaskInput:
         return predict(self.X, centers)
 
 
-def _predict_block(centers: Array, block: Array) -> Array:
-    if not len(block):
-        return np.empty(0, np.int32)
-    return prediction.predict(load_chunk(block, None).X, centers)
-
-
-def _transform_block(centers: Array, dtype: type, block: Array) -> Array:
-    if not len(block):
-        return np.empty((0, len(centers)), dtype)
-    return prediction.transform(load_chunk(block, None).X, centers).astype(dtype, copy=False)
+def _apply_to_block(
+    function: Callable[..., Array], centers: Array, empty: Array, block: Array
+) -> Array:
+    """``empty`` is the result for a block of no rows, and gives the dtype of all results."""
+    result = function(load_chunk(block, None).X, centers) if len(block) else empty
+    return result.astype(empty.dtype, copy=False)
 
 
 def predict(X: Any, centers: Array) -> Any:
     """Lazy, so the graph takes a copy of ``centers``, which the caller may change."""
-    function = partial(_predict_block, centers.copy())
-    return check_array(X).map_blocks(function, drop_axis=1, meta=np.empty(0, np.int32))
+    empty = np.empty(0, np.int32)
+    function = partial(_apply_to_block, prediction.predict, centers.copy(), empty)
+    return check_array(X).map_blocks(function, drop_axis=1, meta=empty)
 
 
 def transform(X: Any, centers: Array) -> Any:
-    dtype, X = np.float32 if X.dtype == np.float32 else np.float64, check_array(X)
-    function = partial(_transform_block, centers.copy(), dtype)
-    return X.map_blocks(
-        function, chunks=(X.chunks[0], (len(centers),)), meta=np.empty((0, 0), dtype)
+    empty = np.empty((0, len(centers)), np.float32 if X.dtype == np.float32 else np.float64)
+    function, X = (
+        partial(_apply_to_block, prediction.transform, centers.copy(), empty),
+        check_array(X),
     )
+    return X.map_blocks(function, chunks=(X.chunks[0], (len(centers),)), meta=empty)
 
 
 def compute_inertia(X: Any, sample_weight: Any, centers: Array) -> float:
     from ...problems.chunked.dask_samples import DaskSamples
 
-    return (
-        ChunkedKMeansProblem(DaskSamples(X, sample_weight), len(centers)).sum_clusters(centers).cost
-    )
+    problem = ChunkedKMeansProblem(DaskSamples(X, sample_weight), len(centers))
+    return problem.sum_clusters(centers).cost

@@ -7,19 +7,34 @@ from typing import Any
 
 import numpy as np
 
+from ..._utils.labels import downcast_integers
 from ..._utils.typing import Array
 from ...certificate import Certificate
+from ...certificate.kmeans.spec import KMeansSpec, SizeConstrainedKMeansSpec, StoredPresolve
 from ...problems.column_names import get_column_names
-from ...problems.sample_validation import check_samples
+from ...problems.integer_residuals import compute_residuals
+from ...problems.kmeans.original import OriginalKMeansProblem
+from ...problems.kmeans.size_constraint import SizeLimits
+from ...problems.sample_validation import check_samples, check_weights
 from ...solvers.kmeans.methods import check_kmeans_method
 from ...solvers.kmeans.sample_assignment import assign_samples
 from ...solvers.kmeans.solve import solve
 from ...solvers.method import SolverOptions
 from ...solvers.result import SolveResult
 from ...solvers.state import SolverState
+from ..alignment import check_same_index
 from .centers import compute_final_centers
 from .initialization import InitialSearch
-from .input import build_kmeans_problem, build_kmeans_spec
+from .size_parameters import parse_size_parameters
+
+# Above _MAX_FULL_ENTRIES, centers are stored without their zero columns, if those are the majority.
+_MAX_FULL_ENTRIES = 2**22
+
+# The record that holds each combination of constraints. Their fields are among its own.
+_SPEC_TYPES: dict[tuple[type, ...], type[KMeansSpec]] = {
+    (): KMeansSpec,
+    (SizeLimits,): SizeConstrainedKMeansSpec,
+}
 
 
 class InMemoryInput:
@@ -30,8 +45,13 @@ class InMemoryInput:
         self.shape, self.feature_names = self.X.shape, get_column_names(X)
 
     def build_problem(self, k: int, size_min: Any, size_max: Any, options: SolverOptions) -> None:
-        self.original = build_kmeans_problem(
-            self._raw_X, self.X, self._sample_weight, k, size_min, size_max
+        X, weights = self.X, self._sample_weight
+        constraints = parse_size_parameters(size_min, size_max, weights, X.shape[0], k)
+        check_same_index(weights, self._raw_X, "sample_weight")
+        weights = check_weights(weights, X.shape[0])
+        residuals = compute_residuals(self._raw_X, X, all_types=True)
+        self.original = OriginalKMeansProblem(
+            X, weights, k, residuals=residuals, constraints=constraints
         )
         check_kmeans_method(self.original.problem, options.method)
 
@@ -49,11 +69,8 @@ class InMemoryInput:
 
     def evaluate_labels(self, labels: Array) -> tuple[Array, float, Array]:
         """As `evaluate_centers`, for the means of ``labels``."""
-        return (
-            labels,
-            self.original.compute_objective(labels),
-            self.original.to_point_labels(labels),
-        )
+        objective = self.original.compute_objective(labels)
+        return labels, objective, self.original.to_point_labels(labels)
 
     def solve(
         self,
@@ -84,8 +101,19 @@ class InMemoryInput:
         objective: float,
         is_incumbent: bool,
     ) -> Certificate:
-        spec = build_kmeans_spec(self.original, centers)
-        incumbent = None if is_incumbent else self.original.to_sample_labels(result.state.incumbent)
+        original, columns = self.original, None
+        stored: dict[str, Any] = {"point_of_sample": downcast_integers(original.point_of_sample)}
+        presolve = StoredPresolve(**vars(original.presolve) | stored)
+        if centers is not None and centers.size > _MAX_FULL_ENTRIES:
+            used = np.flatnonzero(centers.any(axis=0))
+            if 2 * len(used) < centers.shape[1]:
+                centers, columns = centers[:, used], used
+        fields = {"n_features": self.shape[1], "feature_names": self.feature_names}
+        for constraint in original.constraints:
+            fields |= constraint._asdict()  # type: ignore[attr-defined]
+        spec_type = _SPEC_TYPES[tuple(map(type, original.constraints))]
+        spec = spec_type(original.problem.n_clusters, centers, presolve, columns, **fields)
+        incumbent = None if is_incumbent else original.to_sample_labels(result.state.incumbent)
         return result.build_certificate(spec, labels, objective, incumbent)
 
     def get_fitted_labels(self, centers: Array, labels: Array) -> Array:

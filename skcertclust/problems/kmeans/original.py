@@ -25,9 +25,9 @@ from ..error_bounds import apply_perturbation_bound, compute_roundoff_bound, uns
 from .presolve import Presolve, PresolvedSamples
 from .problem import KMeansProblem, compute_centroids
 
-# Data differs from the certified data only by rounding if its relative error is at most this,
+# Data differs from the certified data only by rounding if its relative error is at most
+# _DATA_TOLERANCE, and the relative change of each cost at most _MAX_COST_CHANGE.
 _DATA_TOLERANCE = 1e-12
-# and no cost changes by more than this fraction.
 _MAX_COST_CHANGE = 1e-6
 
 
@@ -91,13 +91,11 @@ class OriginalKMeansProblem(OriginalProblem):
         n_clusters: int,
         centers: Array | None = None,
         *,
-        feature_names: tuple[str, ...] | None = None,
         residuals: Matrix | None = None,
         presolve: Presolve | None = None,
         constraints: tuple[SampleConstraint, ...] = (),
     ):
-        self.constraints, self.feature_names = constraints, feature_names
-        self.X, self.weights, self.centers = X, weights, centers
+        self.X, self.weights, self.centers, self.constraints = X, weights, centers, constraints
         self._samples = to_working_format(X)
         self._residuals = None if residuals is None else match_format(residuals, self._samples)
         samples = PresolvedSamples(
@@ -185,14 +183,8 @@ class OriginalKMeansProblem(OriginalProblem):
         return self.compute_center_cost(self.centers, labels) if needs_recomputation else cost
 
     def compute_trivial_cost(self) -> float:
-        if self._displacement or self._residuals is not None:  # the points are not the samples
-            one_cluster = np.zeros(len(self.weights), dtype=np.int64)
-            return _compute_partition_cost(
-                self._samples, self._residuals, self.weights, one_cluster
-            )
-        one_cluster = np.zeros(self.problem.n_points, dtype=np.int64)
-        cost = compute_centroids(self.problem.points, self.problem.weights, one_cluster, 1)[1]
-        return self.to_objective(cost)
+        one_cluster = np.zeros(len(self.weights), dtype=np.int64)
+        return _compute_partition_cost(self._samples, self._residuals, self.weights, one_cluster)
 
     @cached_property
     def _zero_cost_tolerance(self) -> float:

@@ -19,13 +19,13 @@ from ..distances import match_format
 from ..error_bounds import compute_roundoff_bound
 from ..unique_rows import find_unique_rows, hash_rows
 
-# A sample below this fraction of the largest weight is omitted, which can only lower the bound.
+# A sample below NEGLIGIBLE_WEIGHT times the largest weight is omitted, which lowers the bound.
 NEGLIGIBLE_WEIGHT = 2.0**-200
 
-# Costs must stay below 2**this, or float64 could not report them.
+# Costs must stay below 2**_MAX_COST_EXPONENT, or float64 could not report them.
 _MAX_COST_EXPONENT = 1020
 
-# Rounding can shrink the range of nearly equal samples. Up to 2**this, no cost underflows.
+# Rounding can shrink the samples' range by 2**_MAX_EXPONENT_EXCESS before a cost underflows.
 _MAX_EXPONENT_EXCESS = 300
 
 # Bounds the square root of the underflow error in a sum of squares of scaled numbers.
@@ -142,21 +142,14 @@ class PresolvedSamples:
         if stored is None:
             weights = np.ldexp(weights, -weight_exponent)
             if merges_duplicates:
-                representatives, point_of_sample = find_unique_rows(
-                    X, weights > NEGLIGIBLE_WEIGHT, keys
-                )
-                if residuals is not None:  # merged samples differ, so choose as `verify` will
-                    representatives = _find_representatives(point_of_sample)
+                point_of_sample = find_unique_rows(X, weights > NEGLIGIBLE_WEIGHT, keys)[1]
             else:  # in the same pseudo-random order
-                representatives = np.argsort(keys, kind="stable")
-                point_of_sample = np.empty_like(representatives)
-                point_of_sample[representatives] = np.arange(len(keys))
+                point_of_sample = np.argsort(np.argsort(keys, kind="stable"))
         else:
             weight_exponent = _check_exponent(
                 stored.weight_exponent, weight_exponent, "weight_exponent"
             )
             weights, point_of_sample = np.ldexp(weights, -weight_exponent), stored.point_of_sample
-            representatives = _find_representatives(point_of_sample)
             is_kept = point_of_sample >= 0
             is_invalid = np.where(
                 is_kept, weights < NEGLIGIBLE_WEIGHT / 4, weights > NEGLIGIBLE_WEIGHT * 4
@@ -167,6 +160,7 @@ class PresolvedSamples:
                     f"not for sample {is_invalid.argmax()}"
                 )
         del keys
+        representatives = _find_representatives(point_of_sample)
         self.weights = np.bincount(point_of_sample + 1, weights)[1:]
         points = _select_rows(X, representatives)
 
@@ -221,12 +215,8 @@ class PresolvedSamples:
         self, X: Matrix, residuals: Matrix | None, weights: Array, representatives: Array
     ) -> None:
         """Bound the distances from the merged samples to the representatives of their points."""
-        point_of_sample, total, largest, is_displaced = (
-            self.presolve.point_of_sample,
-            0.0,
-            0.0,
-            False,
-        )
+        point_of_sample = self.presolve.point_of_sample
+        total, largest, is_displaced = 0.0, 0.0, False
         is_merged = point_of_sample >= 0
         is_merged[representatives] = False
         merged = np.flatnonzero(is_merged)
