@@ -13,14 +13,13 @@ from contextlib import suppress
 from typing import Any
 
 import numba
-from numba.core import event, types
+from numba.core import event
 from numba.core.caching import CompileResultCacheImpl, FunctionCache
 from numba.core.registry import CPUDispatcher
 from numba.core.serialize import dumps
 from numpy.typing import NDArray
 
 _FASTMATH_FLAGS = {"reassoc", "contract", "nsz"}
-_SCALAR_TYPES = (types.Number, types.Boolean, types.NoneType)
 
 
 class _ChecksummedFormat(CompileResultCacheImpl):
@@ -53,20 +52,6 @@ class _OptionalCache(FunctionCache):
                 super().save_overload(sig, data)
 
 
-def _call_with_deferred_sigint(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-    """Run the SIGINT handler after the call. Python runs it in the main thread only."""
-    handler, pending = signal.getsignal(signal.SIGINT), []
-    if threading.current_thread() is not threading.main_thread() or not callable(handler):
-        return function(*args, **kwargs)
-    try:
-        signal.signal(signal.SIGINT, lambda *arguments: pending.append(arguments))
-        return function(*args, **kwargs)
-    finally:
-        signal.signal(signal.SIGINT, handler)
-        for arguments in pending:
-            handler(*arguments)
-
-
 class _Kernel(CPUDispatcher):
     """A dispatcher that defers SIGINT wherever native code calls back into Python.
 
@@ -74,19 +59,18 @@ class _Kernel(CPUDispatcher):
     callback is lost, becomes another exception, or leaves a null pointer in the result.
     """
 
-    _returns_scalars = False  # such calls skip the deferral, which saves 2% to 3% of a small fit
-
-    def compile(self, sig: Any) -> Any:
-        entry_point = _call_with_deferred_sigint(super().compile, sig)
-        overloads: list[Any] = list(self.overloads.values())
-        results = [overload.signature.return_type for overload in overloads]
-        self._returns_scalars = all(isinstance(result, _SCALAR_TYPES) for result in results)
-        return entry_point
-
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        if self._returns_scalars:
+        """Run the SIGINT handler after the call. Python runs it in the main thread only."""
+        handler, pending = signal.getsignal(signal.SIGINT), []
+        if threading.current_thread() is not threading.main_thread() or not callable(handler):
             return super().__call__(*args, **kwargs)
-        return _call_with_deferred_sigint(super().__call__, *args, **kwargs)
+        try:
+            signal.signal(signal.SIGINT, lambda *arguments: pending.append(arguments))
+            return super().__call__(*args, **kwargs)
+        finally:
+            signal.signal(signal.SIGINT, handler)
+            for arguments in pending:
+                handler(*arguments)
 
 
 class _CompileTimer(event.Listener):

@@ -65,12 +65,13 @@ def map_in_threads[T, R](function: Callable[[T], R], items: Iterable[T]) -> list
         with manage_threads():
             return map_in_threads(function, (item for _, item in reversed(pending)))
     executor, results, cancellation = pool[0], list[Any](pending), Event()
+    entries = [None] * n_threads + pending  # pop is atomic, and each thread stops at one None
 
     def process_items() -> None:
         _pool.set((executor, 1))
         _cancellation.set(cancellation)
         try:
-            while not cancellation.is_set() and (entry := _pop_entry(pending)) is not None:
+            while not cancellation.is_set() and (entry := entries.pop()) is not None:
                 results[entry[0]] = function(entry[1])
         except CancelledError:
             return
@@ -92,13 +93,6 @@ def map_in_threads[T, R](function: Callable[[T], R], items: Iterable[T]) -> list
         cancellation.set()
         wait(futures)
     return results
-
-
-def _pop_entry[T](pending: list[T]) -> T | None:
-    try:
-        return pending.pop()  # atomic, unlike a test followed by a pop
-    except IndexError:
-        return None
 
 
 def run_over_rows(task: Callable[[int, int], object], n_rows: int, operations: float) -> None:
