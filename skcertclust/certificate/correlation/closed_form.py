@@ -8,8 +8,9 @@ eigenvalues of S, and at least some rho_ab if it only merges clusters.
 """
 
 import numpy as np
+from scipy import sparse
 
-from ..._utils.jit import jit_strict
+from ..._utils.chunks import iter_row_chunks
 from ..._utils.typing import Array
 from ...problems.correlation.problem import CorrelationProblem
 from ...problems.error_bounds import UNDERFLOW, compute_roundoff_bound
@@ -22,35 +23,8 @@ from ..proof import CheckResult, Proof
 # The check allocates one matrix of shape (n_points, n_points).
 MAX_POINTS = 20_000
 
-
-@jit_strict
-def _sum_by_cluster(matrix: Array, labels: Array, sums: Array) -> None:
-    for i in range(len(matrix)):
-        for j in range(len(matrix)):
-            sums[i, labels[j]] += matrix[i, j]
-
-
-@jit_strict
-def _build_dual_slack(
-    weights: Array, labels: Array, u: Array, inverse_rho: Array, diagonal: Array
-) -> None:
-    """Overwrite W (n_points, n_points) with S, given ``u`` (n_points, n_clusters).
-
-    The order of the products makes S exactly symmetric.
-    """
-    for i in range(len(weights)):
-        a = labels[i]
-        for j in range(len(weights)):
-            b = labels[j]
-            weights[i, j] = -weights[i, j] - (u[i, b] * u[j, a]) * inverse_rho[a, b]
-        weights[i, i] = diagonal[i]
-
-
-@jit_strict
-def _add_projector(matrix: Array, labels: Array, scales: Array) -> None:
-    for i in range(len(matrix)):
-        for j in range(len(matrix)):
-            matrix[i, j] += scales[labels[i]] * (labels[i] == labels[j])
+# Chunks of rows are _CHUNK_DIVISOR times as small as the default, so that they stay in the cache.
+_CHUNK_DIVISOR = 128
 
 
 class CorrelationClosedFormProof(Proof):
@@ -67,23 +41,29 @@ class CorrelationClosedFormProof(Proof):
         counts = np.bincount(labels)
         check_condition(counts.all(), f"cluster {counts.argmin()} of proof.labels is empty")
         checker.add_work(work_units.CORRELATION_CLOSED_FORM_ENTRY * n_points**2)
-        matrix, sums = problem.to_dense(), np.zeros((n_points, len(counts)))
-        weight_norm = compute_norm_upper_bound(matrix)
-        _sum_by_cluster(matrix, labels, sums)
+        # W and S are symmetric, so a product with ``indicators`` sums their rows by cluster.
+        indicators = sparse.csc_array((np.ones(n_points), labels, np.arange(n_points + 1)))
+        matrix, chunks = (
+            problem.to_dense(),
+            list(iter_row_chunks(n_points, _CHUNK_DIVISOR * n_points)),
+        )
+        weight_norm, sums = compute_norm_upper_bound(matrix), (indicators @ matrix).T
         diagonal, u = sums[np.arange(n_points), labels], np.maximum(-sums, 0.0)
         u[np.arange(n_points), labels] = 0.0
         totals = np.zeros((len(counts), len(counts)))
         np.add.at(totals, labels, u)
         rho = np.minimum(totals, totals.T)
         inverse_rho = np.where(rho > 1e-100, 1.0 / np.maximum(totals, totals.T), 0.0)
-        _build_dual_slack(matrix, labels, u, inverse_rho, diagonal)
+        for rows in chunks:  # the order of the products makes S exactly symmetric
+            products = u[rows].take(labels, axis=1) * u.T[labels[rows]]
+            matrix[rows] = -matrix[rows] - products * inverse_rho[labels[rows]].take(labels, axis=1)
+        np.fill_diagonal(matrix, diagonal)
 
         # As computed, S only nearly annihilates the indicators. The residual changes the
         # difference of two costs by at most 2 n times its norm.
         norm = compute_norm_upper_bound(matrix)
         entry_error = compute_roundoff_bound(8) * (norm + weight_norm)
-        sums[:] = 0.0
-        _sum_by_cluster(matrix, labels, sums)
+        sums = (indicators @ matrix).T
         residual_norm = (
             compute_norm_upper_bound(sums / np.sqrt(counts))
             + compute_roundoff_bound(2 * n_points + 4) * norm
@@ -93,7 +73,8 @@ class CorrelationClosedFormProof(Proof):
         margin = error_bound + checker.safety_factor * 2.0 * problem.uncertainty
 
         shift = norm + 8.0 * margin  # takes the indicators out of the null space
-        _add_projector(matrix, labels, shift / counts)
+        for rows in chunks:
+            matrix[rows] += (labels[rows, None] == labels) * (shift / counts[labels])
         error = (
             3.0 * margin + entry_error + compute_roundoff_bound(4) * (norm + shift * len(counts))
         )
