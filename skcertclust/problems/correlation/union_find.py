@@ -11,7 +11,7 @@ from ..._utils.typing import Array
 
 
 @jit_strict
-def _find_root(parents: Array, node: int) -> int:
+def find_root(parents: Array, node: int) -> int:
     while parents[node] != node:
         parents[node] = parents[parents[node]]
         node = parents[node]
@@ -21,7 +21,7 @@ def _find_root(parents: Array, node: int) -> int:
 @jit_strict
 def _join_nodes(parents: Array, i: int, j: int) -> None:
     """The smaller root becomes the parent, so no node precedes its parent."""
-    first, second = _find_root(parents, i), _find_root(parents, j)
+    first, second = find_root(parents, i), find_root(parents, j)
     parents[max(first, second)] = min(first, second)
 
 

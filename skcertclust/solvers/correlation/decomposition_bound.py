@@ -14,6 +14,7 @@ from ..._utils.labels import renumber_labels, split_indices_by_label
 from ..._utils.typing import Array
 from ...certificate.correlation import feasible_sdp_dual
 from ...problems.correlation.problem import CorrelationProblem, build_csr
+from ...problems.correlation.union_find import find_root, label_components
 from ..cost_model import estimate_work
 from ..decomposition import Subproblem, create_subproblem, run_decomposition, run_subproblem
 from ..method import SolverFunction, SolverOptions
@@ -59,21 +60,13 @@ _SIZE_GROWTH = 2.0
 
 @jit_fastmath
 def _merge_groups(first: Array, second: Array, sizes: Array, max_size: float) -> Array:
-    """Kruskal's algorithm on the ordered edges, up to ``max_size``. Returns each group's root."""
-    roots, sizes = np.arange(len(sizes)), sizes.copy()
+    """Kruskal's algorithm on the ordered edges, up to ``max_size``. Returns the merged groups."""
+    parents, sizes = np.arange(len(sizes)), sizes.copy()
     for edge in range(len(first)):
-        a, b = roots[first[edge]], roots[second[edge]]
-        while roots[a] != a:
-            a = roots[a]
-        while roots[b] != b:
-            b = roots[b]
+        a, b = find_root(parents, first[edge]), find_root(parents, second[edge])
         if a != b and sizes[a] + sizes[b] <= max_size:
-            a, b = (a, b) if sizes[a] >= sizes[b] else (b, a)
-            roots[b], sizes[a] = a, sizes[a] + sizes[b]
-    for group in range(len(roots)):
-        while roots[roots[group]] != roots[group]:
-            roots[group] = roots[roots[group]]
-    return roots
+            parents[max(a, b)], sizes[min(a, b)] = min(a, b), sizes[a] + sizes[b]
+    return label_components(parents)
 
 
 def find_subsets(problem: CorrelationProblem, labels: Array, max_size: int) -> WorkGenerator[Array]:
@@ -89,7 +82,7 @@ def find_subsets(problem: CorrelationProblem, labels: Array, max_size: int) -> W
         first, second, weights = (a[edges.row < edges.col] for a in (*edges.coords, edges.data))
         order = np.argsort(-weights / np.sqrt(sizes[first] * sizes[second]), kind="stable")
         limit = min(_SIZE_GROWTH * max(limit, np.median(sizes)), max_size)
-        groups = renumber_labels(_merge_groups(first[order], second[order], sizes, limit))
+        groups = _merge_groups(first[order], second[order], sizes, limit)
         subsets = groups[subsets]
         yield Progress(
             estimate_work(
