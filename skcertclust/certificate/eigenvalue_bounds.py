@@ -30,14 +30,6 @@ def compute_norm_upper_bound(matrix: Array) -> float:
     return float(np.linalg.norm(matrix)) * (1.0 + compute_roundoff_bound(matrix.size + 2)) + 1e-150
 
 
-def estimate_eigensolver_work(n: int) -> float:
-    return (
-        work_units.EIGENSOLVER_CALL
-        + work_units.EIGENSOLVER_QUADRATIC * n**2
-        + work_units.EIGENSOLVER_CUBIC * n**3
-    )
-
-
 def _bound_cholesky_error(matrix: Array) -> float:
     trace = float(np.abs(matrix.diagonal()).sum())
     return compute_roundoff_bound(2 * len(matrix) + 8) * trace + UNDERFLOW
@@ -104,7 +96,8 @@ def bound_top_eigenvalue_sum(matrix: Array, n_values: int, error: float, checker
     n_values = min(n_values, n)
     if n_values == 0:
         return 0.0
-    checker.add_work(estimate_eigensolver_work(n))
+    work = work_units.EIGENSOLVER_CALL + work_units.EIGENSOLVER_QUADRATIC * n**2
+    checker.add_work(work + work_units.EIGENSOLVER_CUBIC * n**3)
     norm = compute_norm_upper_bound(matrix)
     if not (norm < _MAX_ENTRY and error < _MAX_ENTRY):
         return math.inf

@@ -6,6 +6,7 @@ reach the incumbent. The manual derives the error bound, under "Russian doll sea
 """
 
 import math
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -171,20 +172,17 @@ class RussianDollSearch:
         self.labels = np.zeros_like(self._point_indices)
         self.is_solved = np.zeros(len(self._sizes), dtype=bool)
         self._optima, self._magnitudes = np.zeros((2, len(self._sizes)))
-        self._index = 0
 
-    @property
-    def is_finished(self) -> bool:
-        return self._index == len(self._sizes)
-
-    def run_slice(self) -> float:
-        """Search one slice of subproblems, and return the work that it took."""
-        self._index, n_operations = _solve_subproblems(
-            *self._problem.arrays, self._point_indices, self._starts, self._positions,
-            self._clip_thresholds, min(self._max_operations, MAX_OPERATIONS), self._index,
-            self.labels, self._optima, self._magnitudes, self.is_solved,
-        )  # fmt: skip
-        return work_units.RUSSIAN_DOLL_OPERATION * n_operations
+    def iter_slices(self) -> Iterator[float]:
+        """Search all subproblems, and yield the work of each slice."""
+        index = 0
+        while index < len(self._sizes):
+            index, n_operations = _solve_subproblems(
+                *self._problem.arrays, self._point_indices, self._starts, self._positions,
+                self._clip_thresholds, min(self._max_operations, MAX_OPERATIONS), index,
+                self.labels, self._optima, self._magnitudes, self.is_solved,
+            )  # fmt: skip
+            yield work_units.RUSSIAN_DOLL_OPERATION * n_operations
 
     def compute_lower_bounds(self, safety_factor: float) -> Array:
         """Return the bounds (n_subproblems,). The error accumulates over the nested suffixes."""
@@ -208,8 +206,8 @@ class CorrelationEnumerationProof(Proof):
 
     def compute_lower_bound(self, problem: CorrelationProblem, checker: Checker) -> CheckResult:
         search = RussianDollSearch(problem, self)
-        while not search.is_finished:
-            checker.add_work(search.run_slice())
+        for work in search.iter_slices():
+            checker.add_work(work)
         bounds = search.compute_lower_bounds(checker.safety_factor)
         subset_bounds = problem.round_up_all(
             np.maximum(bounds - checker.safety_factor * UNDERFLOW, 0.0)

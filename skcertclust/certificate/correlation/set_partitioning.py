@@ -256,10 +256,6 @@ class ColumnEnumerator:
         self.work += (work := work_units.COLUMN_ENTRY * columns.size)
         yield work
 
-    @property
-    def is_complete(self) -> bool:
-        return self.columns is not None
-
 
 class PartitionSearch(IncrementalCheck):
     """Minimizes the reduced cost of a partition into enumerated columns, up to ``threshold``."""

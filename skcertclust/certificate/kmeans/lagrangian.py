@@ -36,19 +36,19 @@ from .size_dual import find_size_dual
 
 MAX_FEATURES = 512
 
-# Points lie within a few units of the origin, so no useful dual value is near this.
+# Points lie within a few units of the origin, so no useful dual value is near MAX_DUAL.
 MAX_DUAL = 1e100
 
-# At this depth, a node's upper bound is accepted without further branching.
+# At _MAX_DEPTH, a node's upper bound is accepted without further branching.
 _MAX_DEPTH = 1200
 
 _MAX_VIOLATING_CENTERS = 512
 _OPERATIONS_PER_SLICE = 400_000
 
-# Choosing a node's size dual counts as this many passes over its undecided points.
+# Choosing a node's size dual counts as _SIZE_DUAL_OPERATIONS passes over its undecided points.
 _SIZE_DUAL_OPERATIONS = 3
 
-# Threads share this many searches. A fixed number makes the result independent of the thread count.
+# Threads share _N_STACKS searches, so that the result does not depend on the thread count.
 _N_STACKS = 8
 
 # Columns of a node's scalars, and rows of its vectors.
@@ -58,7 +58,7 @@ _LOW, _HIGH, _ORIGIN, _LINEAR, _BALL_CENTER = 0, 1, 2, 3, 4
 # Entries of the state that persists between slices.
 _N_OPEN, _INCUMBENT, _TREE_DEPTH, _N_VIOLATING, _HIT_LIMIT = 0, 1, 2, 3, 4
 
-# Radii are padded by this fraction of their operands, which exceeds their rounding error.
+# Radii are padded by _PADDING times their operands, which exceeds their rounding error.
 _PADDING = 1e-12
 
 
@@ -382,10 +382,8 @@ class ExactPricingSolver(IncrementalCheck):
     def run_slice(self) -> float:
         """Search one slice of boxes on each stack, and return the work that it took."""
         self._distribute_nodes()
-        active, pricing_upper_bound = (
-            [stack for stack in self._stacks if stack.state[_N_OPEN]],
-            self.pricing_upper_bound,
-        )
+        active = [stack for stack in self._stacks if stack.state[_N_OPEN]]
+        pricing_upper_bound = self.pricing_upper_bound
 
         def search_stack(stack: _NodeStack) -> int:
             stack.state[_INCUMBENT] = pricing_upper_bound
@@ -410,9 +408,8 @@ class ExactPricingSolver(IncrementalCheck):
         check_condition(self.is_finished, "the pricing search is not finished")
         problem = self.problem
         dual_sum = float((problem.weights * self._duals).sum())
-        magnitude = float((problem.weights * np.abs(self._duals)).sum()) + abs(
-            self.pricing_upper_bound
-        )
+        magnitude = float((problem.weights * np.abs(self._duals)).sum())
+        magnitude += abs(self.pricing_upper_bound)
         relative_error = safety_factor * self._bound_relative_error(self._get_maximum(_TREE_DEPTH))
         error_bound = relative_error * magnitude
         bound = max(dual_sum - problem.n_clusters * (self.pricing_upper_bound + error_bound), 0.0)

@@ -90,8 +90,7 @@ class ComponentDecomposition:
         ranks = np.argsort(np.lexsort((-point_costs, self._labels)))
         points, proof = self._build_enumeration_proof(is_small, costs, ranks)
         search = RussianDollSearch(self.state.problem.select_points(points), proof)
-        while not search.is_finished:
-            self.setup_work += search.run_slice()
+        self.setup_work += sum(search.iter_slices())
         self._is_solved[is_small] = search.is_solved
         is_solved = np.repeat(search.is_solved, proof.sizes)
         offsets = self.state.problem.n_points + np.cumsum(proof.sizes) - proof.sizes

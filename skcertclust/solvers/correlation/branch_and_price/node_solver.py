@@ -167,7 +167,7 @@ class ColumnGenerationNodeSolver:
             cheapest = np.argsort(enumerator.reduced_costs)[: 5 * n_points]
             violated = cheapest[enumerator.reduced_costs[cheapest] < -1e-6 * scale]
             master.add_columns(enumerator.column_masks[violated, :n_points])
-            if enumerator.is_complete:
+            if enumerator.columns is not None:
                 self._can_branch = True
                 is_complete = yield from self._search_partitions(enumerator, threshold * scale)
                 if not (is_complete and len(violated)):
