@@ -69,16 +69,6 @@ def _fill_slack_rows(
         sums[0, i], sums[1, i] = positive_sum, magnitude
 
 
-@jit_strict
-def _subtract_cuts(cuts: Array, duals: Array, slack: Array) -> None:
-    """Cut (i, j, h) is 1 + A_jh - A_ij - A_ih >= 0."""
-    for c in range(len(cuts)):
-        i, j, h = cuts[c, 0], cuts[c, 1], cuts[c, 2]
-        slack[min(i, j), max(i, j)] += duals[c]
-        slack[min(i, h), max(i, h)] += duals[c]
-        slack[min(j, h), max(j, h)] -= duals[c]
-
-
 class FeasibleSDPDualProof(Proof):
     """OPT >= (sum of positive weights) - sum(cut_duals) - sum(diagonal) / 2.
 
@@ -123,7 +113,9 @@ class FeasibleSDPDualProof(Proof):
         slack, sums = np.zeros((n_points, n_points)), np.empty((2, n_points))
         arguments = problem.arrays, clip_threshold, pair_duals, pair_unit, slack, sums
         run_over_rows(lambda *rows: _fill_slack_rows(*arguments, *rows), n_points, slack.size)
-        _subtract_cuts(cuts, cut_duals, slack)
+        # Cut (i, j, h) is 1 + A_jh - A_ij - A_ih >= 0.
+        pairs = np.sort(cuts[:, [[0, 1], [0, 2], [1, 2]]], axis=2)
+        np.add.at(slack, (pairs[..., 0], pairs[..., 1]), np.outer(cut_duals, [1.0, 1.0, -1.0]))
         np.fill_diagonal(slack, diagonal)
 
         # As |A_ij| <= 1, the errors of the entries change a cost by at most their sum.

@@ -46,12 +46,8 @@ def _compute_point_margins(
 
     for i in range(len(labels)):
         current, factor = labels[i], default_weight * node_weights[i]
-        touched[0], last_point[current], stored_node_weight[current], n_touched = (
-            current,
-            i,
-            node_weights[i],
-            1,
-        )
+        touched[0], last_point[current], n_touched = current, i, 1
+        stored_node_weight[current] = node_weights[i]
         for p in range(indptr[i], indptr[i + 1]):
             c = labels[indices[p]]
             stored_weight[c] += weights[p]
@@ -104,29 +100,24 @@ def compute_margins(original: OriginalCorrelationProblem, labels: Array) -> Arra
     return _to_user_units(_compute_problem_margins(problem, groups, labels)[points], original)
 
 
-@jit_strict
-def _select_disagreements(
-    indptr: Array, indices: Array, weights: Array, labels: Array, new_indptr: Array, out: Array
-) -> None:
-    """Fill ``new_indptr``, and ``out`` with the indices of the entries unless it is empty."""
-    n_selected = 0
-    for i in range(len(labels)):
-        for p in range(indptr[i], indptr[i + 1]):
-            j = indices[p]
-            if j > i and (weights[p] < 0.0 if labels[i] == labels[j] else weights[p] > 0.0):
-                if len(out):
-                    out[n_selected] = p
-                n_selected += 1
-        new_indptr[i + 1] = n_selected
-
-
 def find_disagreements(original: OriginalCorrelationProblem, labels: Array) -> Matrix:
     """The upper triangle of the stored pairs that are positive and cut, or negative and joined."""
-    pairs, indptr = original.sample_problem.pairs, np.zeros(len(labels) + 1, dtype=np.int32)
-    for _ in range(2):  # the first pass counts
-        entries = np.empty(indptr[-1], dtype=np.int32)
-        _select_disagreements(pairs.indptr, pairs.indices, pairs.data, labels, indptr, entries)
-    return build_csr(_to_user_units(pairs.data[entries], original), pairs.indices[entries], indptr)
+    pairs, blocks = original.sample_problem.pairs, []
+    for chunk in iter_row_chunks(len(labels), 4 * pairs.nnz // len(labels)):
+        block = pairs[chunk]
+        rows = np.repeat(np.arange(chunk.start, chunk.stop, dtype=np.int32), np.diff(block.indptr))
+        is_joined = labels[rows] == labels[block.indices]
+        block.data *= (rows < block.indices) & (is_joined == (block.data < 0.0))
+        block.eliminate_zeros()
+        blocks.append(
+            build_csr(
+                _to_user_units(block.data, original),
+                block.indices.copy(),
+                block.indptr,
+                len(labels),
+            )
+        )
+    return sparse.vstack(blocks)
 
 
 def review_dense_components(
