@@ -140,10 +140,8 @@ class OriginalModularityProblem(OriginalCorrelationProblem):
                 uncertain = uncertain[:0]
             self._uncertain_rows = first[uncertain]
             self._exact_arguments = first, second, weight_terms, uncertain
-            self._edge_error, self._ceiling_excess = (
-                relative_error * magnitude,
-                node_weights - degrees,
-            )
+            self._edge_error = relative_error * magnitude
+            self._ceiling_excess = node_weights - degrees
         super().__init__(
             pairs, -resolution, 0.0, 0.0, constraints, relaxations, node_weights, input_error
         )

@@ -124,10 +124,8 @@ def find_nearest_rows(X: Matrix, Y: Matrix, n_neighbors: int) -> tuple[Array, Ar
             else:
                 candidates = search.kneighbors(centered, n_candidates, return_distance=False)
             candidates, squared = _sort_candidates(queries, Y, candidates)
-            nearest[rows], distances[rows] = (
-                candidates[:, :n_neighbors],
-                np.sqrt(squared[:, :n_neighbors]) / scale,
-            )
+            nearest[rows] = candidates[:, :n_neighbors]
+            distances[rows] = np.sqrt(squared[:, :n_neighbors]) / scale
             magnitudes = (centered**2).sum(axis=1) + squared[:, -1]
             error_bound = 16.0 * compute_roundoff_bound(X.shape[1] + 4) * magnitudes
             is_resolved[rows] = is_exhaustive | (

@@ -5,7 +5,6 @@ from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
-from scipy import sparse
 
 from ..._utils.typing import Array
 from ..base import BoundPostsolve
@@ -18,7 +17,7 @@ from .constraints import (
 )
 from .objective_integrality import estimate_step
 from .pair_sets import find_unique_pairs
-from .problem import CorrelationProblem, build_csr, build_symmetric_csr
+from .problem import CorrelationProblem, build_csr
 
 # Weights whose total is within this power of two of 1 are used as they are, which saves a copy.
 _UNSCALED_EXPONENT = 40
@@ -168,10 +167,7 @@ def _store_forced_pairs(
     first, second = pairs[problem.find_entries(*pairs.T) < 0].T
     if not len(first):
         return problem
-    upper = sparse.triu(problem.pairs, format="coo")
-    weights = np.r_[upper.data, problem.get_edge_weights(first, second)]
-    first, second = np.r_[upper.row, first], np.r_[upper.col, second]
-    stored = build_symmetric_csr(first, second, weights, problem.n_points)
+    stored = problem.replace_weights(first, second, problem.get_edge_weights(first, second))
     return CorrelationProblem(stored, problem.default_weight, problem.node_weights)
 
 

@@ -25,10 +25,8 @@ def _sum_disagreements(
     """Fill ``out`` (n_points,) with the weight of each point's disagreeing pairs."""
     for i in range(len(node_weights)):
         cost, a = 0.0, labels[i]
-        unstored_inside, unstored_outside = (
-            cluster_weights[a] - node_weights[i],
-            total_weight - cluster_weights[a],
-        )
+        unstored_inside = cluster_weights[a] - node_weights[i]
+        unstored_outside = total_weight - cluster_weights[a]
         for p in range(indptr[i], indptr[i + 1]):
             j = indices[p]
             is_joined = labels[j] == a
@@ -172,13 +170,8 @@ class CorrelationProblem(PartitionProblem):
     @property
     def arrays(self) -> tuple[Array, Array, Array, Array, float]:
         """The arguments by which kernels receive the problem."""
-        return (
-            self.pairs.indptr,
-            self.pairs.indices,
-            self.pairs.data,
-            self.node_weights,
-            self.default_weight,
-        )
+        pairs = self.pairs
+        return pairs.indptr, pairs.indices, pairs.data, self.node_weights, self.default_weight
 
     def _derive_problem(
         self, pairs: Matrix, node_weights: Array, operation: str, points: object
@@ -246,14 +239,11 @@ class CorrelationProblem(PartitionProblem):
 
         With a positive ``default_weight``, the points of each cluster count as connected.
         """
-        pairs = self.pairs
-        if self.default_weight > 0.0:
-            if labels is None:
-                return np.zeros(self.n_points, dtype=np.int64)
-            return np.unique(labels, return_inverse=True)[1]
         parents = np.arange(self.n_points)
         labels = np.zeros_like(parents) if labels is None else labels.astype(np.int64)
-        join_sparse_pairs(parents, pairs.indptr, pairs.indices, pairs.data, labels)
+        if self.default_weight > 0.0:
+            return np.unique(labels, return_inverse=True)[1]
+        join_sparse_pairs(parents, *self.arrays[:3], labels)
         return label_components(parents)
 
     def find_exact_components(self) -> Array:
@@ -277,10 +267,8 @@ class CorrelationProblem(PartitionProblem):
     def contract_groups(self, groups: Array) -> tuple[Self, BoundPostsolve]:
         """Merge the points of each group. ``groups`` (n_points,) counts from 0 without gaps."""
         node_weights, capacity = np.bincount(groups, self.node_weights), self.pairs.nnz // 2
-        indptr, offsets = (
-            np.zeros(len(node_weights) + 1, dtype=np.int64),
-            np.zeros(len(node_weights)),
-        )
+        indptr = np.zeros(len(node_weights) + 1, dtype=np.int64)
+        offsets = np.zeros(len(node_weights))
         indices, weights = np.empty(capacity, dtype=np.int32), np.empty(capacity)
         order = np.argsort(groups, kind="stable")
         _contract_edges(
@@ -303,6 +291,14 @@ class CorrelationProblem(PartitionProblem):
     def merge_points(self, i: int, j: int) -> tuple[Self, BoundPostsolve]:
         return self.contract_groups(compute_merged_indices(self.n_points, i, j))
 
+    def replace_weights(self, first: Array, second: Array, weights: Array) -> Matrix:
+        """A copy of ``pairs`` that stores ``weights`` for the distinct pairs (first, second)."""
+        upper = sparse.triu(self.pairs, format="coo")
+        is_kept = ~is_listed_pair(upper.row, upper.col, np.c_[first, second], self.n_points)
+        rows, columns = np.r_[upper.row[is_kept], first], np.r_[upper.col[is_kept], second]
+        weights = np.r_[upper.data[is_kept], weights]
+        return build_symmetric_csr(rows, columns, weights, self.n_points)
+
     def separate_pairs(self, first: Array, second: Array) -> tuple[Self, BoundPostsolve]:
         """Restrict to partitions that separate distinct pairs, given with ``first < second``.
 
@@ -311,14 +307,9 @@ class CorrelationProblem(PartitionProblem):
         """
         degrees, old = self.compute_positive_degrees(), self.get_edge_weights(first, second)
         new = np.minimum(old, -2.0 * np.minimum(degrees[first], degrees[second]))
-        upper = sparse.triu(self.pairs, format="coo")
-        is_kept = ~is_listed_pair(upper.row, upper.col, np.c_[first, second], self.n_points)
-        rows, columns = np.r_[upper.row[is_kept], first], np.r_[upper.col[is_kept], second]
-        pairs = build_symmetric_csr(rows, columns, np.r_[upper.data[is_kept], new], self.n_points)
-        postsolve = _make_offset_postsolve(np.maximum(old, 0.0), 0)
-        return self._derive_problem(
-            pairs, self.node_weights, "separated", (first, second)
-        ), postsolve
+        pairs = self.replace_weights(first, second, new)
+        problem = self._derive_problem(pairs, self.node_weights, "separated", (first, second))
+        return problem, _make_offset_postsolve(np.maximum(old, 0.0), 0)
 
     def separate_points(self, i: int, j: int) -> tuple[Self, BoundPostsolve]:
         return self.separate_pairs(np.array([i]), np.array([j]))
