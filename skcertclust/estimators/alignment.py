@@ -44,7 +44,7 @@ def align_to_samples(values: Any, sample_index: Any, name: str) -> Any:
         )
     order = _find_row_order(index, sample_index, name)
     if is_dataframe(values) and values.shape[1] == len(index):  # a matrix of pairs
-        return reorder_columns(values, index).iloc[order, order]
+        return reorder_columns(values).iloc[order, order]
     return values.iloc[order]
 
 

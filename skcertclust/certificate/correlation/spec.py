@@ -18,11 +18,7 @@ from ...problems.correlation.modularity import OriginalModularityProblem, is_val
 from ...problems.correlation.original import OriginalCorrelationProblem, Relaxations
 from ...problems.correlation.presolve import CannotLinkRelaxation, ComponentRestriction
 from ...problems.correlation.problem import build_csr
-from ...problems.correlation.similarity_validation import (
-    is_dataframe,
-    read_similarity,
-    reorder_columns,
-)
+from ...problems.correlation.similarity_validation import read_similarity, reorder_columns
 from ...problems.correlation.union_find import join_partitions
 from ...problems.lazy_arrays import load_into_memory
 from ...problems.sample_validation import check_samples
@@ -45,10 +41,6 @@ COMPONENT_AFFINITY = "precomputed-components"
 
 # That reads every pair of a sparse matrix too. No dense matrix in memory has more rows.
 _MAX_EXPANDED_ROWS = 2**18
-
-
-def order_columns_by_index(S: Any) -> Any:
-    return reorder_columns(S, S.index) if is_dataframe(S) else S
 
 
 def _add_duplicate_links(
@@ -113,7 +105,7 @@ class CorrelationSpec(ProblemSpec):
 
     def read_data(self, X: Any, n_labels: int) -> Any:
         if check_type(self.affinity, str, "affinity") in ("precomputed", COMPONENT_AFFINITY):
-            X = order_columns_by_index(load_into_memory(X, "X"))
+            X = reorder_columns(load_into_memory(X, "X"))
             X = match_columns(X, self.feature_names, "X", is_pairwise=True)
         check_type(self.rounds_integers, bool, "rounds_integers")
         return super().read_data(X, n_labels)

@@ -39,6 +39,7 @@ from .forced_methods import check_kernel_components
 from .input import build_problem
 from .prediction import (
     Affinity,
+    AssignmentRule,
     CallableAffinity,
     KernelAffinity,
     KNeighborsAffinity,
@@ -342,6 +343,10 @@ class SDPCorrelationClustering(ClusterMixin, BaseCertifiedEstimator):
             is_kernel = isinstance(self._similarity, KernelAffinity)
             margins = compute_margins(original, labels)
             disagreements = None if is_kernel else find_disagreements(original, labels)
+        rule: AssignmentRule = ThresholdRule(spec.threshold, self.absent_)
+        if isinstance(original, OriginalModularityProblem):
+            fractions = np.bincount(labels, original.degree_fractions)
+            rule = ModularityRule(original.resolution, original.total_degree, fractions)
         return {
             "certificate_": certificate,
             "labels_": labels,
@@ -349,9 +354,7 @@ class SDPCorrelationClustering(ClusterMixin, BaseCertifiedEstimator):
             "proven_": np.array(certificate.proven),
             "margins_": margins,
             "_disagreements": disagreements,
-            "_assignment_rule": ModularityRule.from_problem(original, labels)
-            if isinstance(original, OriginalModularityProblem)
-            else ThresholdRule(spec.threshold, self.absent_),
+            "_assignment_rule": rule,
         }
 
     @property

@@ -10,11 +10,7 @@ from scipy.sparse.csgraph import connected_components
 from ..._utils.chunks import iter_row_chunks
 from ..._utils.labels import downcast_integers
 from ..._utils.typing import Array, Matrix
-from ...certificate.correlation.spec import (
-    COMPONENT_AFFINITY,
-    CorrelationSpec,
-    order_columns_by_index,
-)
+from ...certificate.correlation.spec import COMPONENT_AFFINITY, CorrelationSpec
 from ...problems.column_names import get_column_names
 from ...problems.correlation import similarity_validation
 from ...problems.correlation.constraints import count_group_pairs
@@ -46,9 +42,7 @@ def _extract_pairs(matrix: Any, name: str, n_samples: int) -> Array:
     if matrix.shape != (n_samples, n_samples):
         raise ValueError(f"{_describe_formats(name, n_samples)} Got shape {matrix.shape}.")
     check_unmasked(matrix, name, skip_diagonal=True)
-    entries = sparse.coo_array(
-        reorder_columns(matrix, matrix.index) if is_dataframe(matrix) else matrix
-    )
+    entries = sparse.coo_array(reorder_columns(matrix))
     is_pair = (entries.row != entries.col) & (entries.data != 0)
     if (is_invalid := is_pair & ~(entries.data > 0)).any():
         index = is_invalid.argmax()
@@ -210,7 +204,7 @@ def build_problem(
     if spec.affinity == "precomputed" and abs(threshold) >= MAX_EXACT_INTEGER / 2:
         read_similarity(data, None, threshold=threshold)  # rejects integers that it would cancel
     spec = replace(spec, threshold=threshold, resolution=resolution, **constraints)
-    names = get_column_names(order_columns_by_index(data) if affinity == "precomputed" else data)
+    names = get_column_names(reorder_columns(data) if affinity == "precomputed" else data)
     spec = replace(spec, n_features=np.shape(data)[1], feature_names=names)
     spec, original = _build_constrained_problem(
         spec, data, pairs, absent_score, error, first_occurrences

@@ -1,8 +1,7 @@
 """Assigns new samples to the clusters of a correlation clustering. The checker does not use it."""
 
-from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -11,13 +10,11 @@ from sklearn.utils import check_array
 from ..._utils.chunks import iter_row_chunks
 from ..._utils.typing import Array, Matrix
 from ...problems.correlation import affinity, features
-from ...problems.correlation.modularity import OriginalModularityProblem
 from ...problems.correlation.neighbors import find_nearest_rows
 from ...problems.correlation.similarity_validation import (
     check_finite_entries,
     check_unmasked,
     extract_stored_entries,
-    is_dataframe,
     reorder_columns,
 )
 from ...solvers.cost_model import PARALLEL_SPEEDUP, estimate_work
@@ -29,7 +26,7 @@ _MAX_NEIGHBOR_FRACTION = 0.25
 _MAX_TREE_FEATURES = 15
 
 
-class Affinity(ABC):
+class Affinity:
     """Computes similarities to the training samples ``X_fit``, of shape (n_fit, n_features)."""
 
     # Dense similarities are formed for a few rows at a time.
@@ -38,13 +35,22 @@ class Affinity(ABC):
     # Distances need the residuals of features that float64 rounds.
     uses_distances = False
 
-    @abstractmethod
     def __call__(self, X: Matrix) -> Matrix:
-        """A dense or CSR matrix of shape (n_samples, n_fit)."""
+        """A dense or CSR matrix of shape (n_samples, n_fit). Precomputed ``X`` is one."""
+        return X
 
     def predict_labels(self, X: Matrix, labels: Array, rule: AssignmentRule) -> Array:
-        """The cluster of each new sample, or -1, given the ``labels`` of the training samples."""
-        return assign_to_clusters(X, self, labels, rule)
+        """Each row's cluster of the largest total weight (the first, in a tie), or -1 if not > 0.
+
+        ``labels`` (n_fit,) are those of the training samples.
+        """
+        n_fit, predicted = len(labels), np.empty(X.shape[0], dtype=labels.dtype)
+        membership = sparse.csr_array((np.ones(n_fit), labels, np.arange(n_fit + 1)))
+        is_sparse = self.is_sparse or (isinstance(self, PrecomputedAffinity) and sparse.issparse(X))
+        for chunk in iter_row_chunks(X.shape[0], 1 if is_sparse else n_fit):
+            check_finite_entries(S := self(X[chunk]), first_row=chunk.start)
+            predicted[chunk] = rule.select_clusters(S, membership)
+        return predicted
 
 
 class PrecomputedAffinity(Affinity):
@@ -55,10 +61,7 @@ class PrecomputedAffinity(Affinity):
 
     def align_columns(self, X: Any) -> Any:
         """The user's input, with its columns in the order of the training samples."""
-        return reorder_columns(X, self.ids) if self.ids is not None and is_dataframe(X) else X
-
-    def __call__(self, X: Matrix) -> Matrix:
-        return X
+        return X if self.ids is None else reorder_columns(X, self.ids)
 
 
 class KernelAffinity(Affinity):
@@ -118,7 +121,7 @@ class KNeighborsAffinity(Affinity):
         first_occurrences = features.find_first_occurrences(stacked)[len(labels) :]
         predicted = labels.take(first_occurrences, mode="clip")
         if len(unseen := np.flatnonzero(first_occurrences >= len(labels))):
-            predicted[unseen] = assign_to_clusters(X[unseen], self, labels, rule)
+            predicted[unseen] = super().predict_labels(X[unseen], labels, rule)
         return predicted
 
     def estimate_graph_work(self) -> float:
@@ -140,9 +143,7 @@ class KNeighborsAffinity(Affinity):
         new_indices = [np.repeat(np.arange(n_new), self.n_neighbors)]
         fit_indices = [find_nearest_rows(X, self.X_fit, self.n_neighbors)[0].ravel()]
         pending = np.arange(self.X_fit.shape[0])
-        n_queried = 2 + 2 * self.n_neighbors * n_new // len(
-            pending
-        )  # twice what a radius should hold
+        n_queried = 2 + 2 * self.n_neighbors * n_new // len(pending)  # twice the expected count
         while len(pending):  # the new samples within each training sample's radius
             indices, distances = find_nearest_rows(self.X_fit[pending], X, min(n_queried, n_new))
             is_within = distances < self._radii[pending, None]
@@ -202,11 +203,6 @@ class ModularityRule(NamedTuple):
     total_degree: float
     cluster_fractions: Array
 
-    @classmethod
-    def from_problem(cls, original: OriginalModularityProblem, labels: Array) -> Self:
-        fractions = np.bincount(labels, original.degree_fractions)
-        return cls(original.resolution, original.total_degree, fractions)
-
     def select_clusters(self, S: Matrix, membership: Matrix) -> Array:
         entries = extract_stored_entries(S)
         if (min_weight := entries.data.min(initial=0.0)) < 0.0:
@@ -223,20 +219,3 @@ class ModularityRule(NamedTuple):
 
 
 type AssignmentRule = ThresholdRule | ModularityRule
-
-
-def assign_to_clusters(
-    X: Matrix, similarity: Affinity, labels: Array, rule: AssignmentRule
-) -> Array:
-    """Each row's cluster of the largest total weight (the first, in a tie), if that is positive."""
-    n_fit = len(labels)
-    membership = sparse.csr_array((np.ones(n_fit), labels, np.arange(n_fit + 1)))
-    is_sparse = similarity.is_sparse or (
-        isinstance(similarity, PrecomputedAffinity) and sparse.issparse(X)
-    )
-    predicted = np.empty(X.shape[0], dtype=labels.dtype)
-    for chunk in iter_row_chunks(X.shape[0], 1 if is_sparse else n_fit):
-        S = similarity(X[chunk])
-        check_finite_entries(S, first_row=chunk.start)
-        predicted[chunk] = rule.select_clusters(S, membership)
-    return predicted

@@ -109,14 +109,8 @@ def find_disagreements(original: OriginalCorrelationProblem, labels: Array) -> M
         is_joined = labels[rows] == labels[block.indices]
         block.data *= (rows < block.indices) & (is_joined == (block.data < 0.0))
         block.eliminate_zeros()
-        blocks.append(
-            build_csr(
-                _to_user_units(block.data, original),
-                block.indices.copy(),
-                block.indptr,
-                len(labels),
-            )
-        )
+        block.data = _to_user_units(block.data, original)
+        blocks.append(block)
     return sparse.vstack(blocks)
 
 

@@ -126,10 +126,8 @@ def predict(X: Any, centers: Array) -> Any:
 
 def transform(X: Any, centers: Array) -> Any:
     empty = np.empty((0, len(centers)), np.float32 if X.dtype == np.float32 else np.float64)
-    function, X = (
-        partial(_apply_to_block, prediction.transform, centers.copy(), empty),
-        check_array(X),
-    )
+    function = partial(_apply_to_block, prediction.transform, centers.copy(), empty)
+    X = check_array(X)
     return X.map_blocks(function, chunks=(X.chunks[0], (len(centers),)), meta=empty)
 
 

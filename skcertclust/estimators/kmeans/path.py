@@ -182,7 +182,7 @@ def kmeans_path(
         resampled = _cluster_resamples(original, ks, evaluation_indices, seeds, options)
         silhouette_rng = sampling_rng.spawn(1)[0]  # independent of n_resamples
         row_weight = np.ldexp(min(original.weights.max(), 1.0), -original.presolve.weight_exponent)
-        columns = {name: np.full(len(ks), np.nan) for name in _NUMERIC_COLUMNS}
+        table = np.full((len(_NUMERIC_COLUMNS), len(ks)), np.nan)
         estimators = np.full(len(ks), None)
         solved = solve_path(original, ks, options, rng)
         for index, (data.original, result, n_iter) in enumerate(solved):
@@ -193,18 +193,15 @@ def kmeans_path(
             model.__dict__.update(attributes, n_iter_=n_iter)
             certificate = attributes["certificate_"]
             labels = original.to_point_labels(model.labels_)
-            row = (
+            others = [each[index] for each in resampled if index < len(each)]
+            table[:, index] = (
                 certificate.objective,
                 certificate.lower_bound,
                 certificate.gap,
                 np.bincount(model.labels_, original.weights, minlength=ks[index]).min(),
                 estimate_silhouette(original.problem, labels, row_weight, silhouette_rng),
-                _compute_stability(
-                    labels[evaluation_indices],
-                    [each[index] for each in resampled if index < len(each)],
-                ),
+                _compute_stability(labels[evaluation_indices], others),
             )
-            for column, value in zip(columns.values(), row, strict=True):
-                column[index] = value
+    columns = dict(zip(_NUMERIC_COLUMNS, table))
     is_reached = np.arange(len(ks)) < len(solved)
     return Bunch(n_clusters=np.array(ks), is_reached=is_reached, **columns, estimator=estimators)

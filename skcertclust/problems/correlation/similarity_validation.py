@@ -50,8 +50,14 @@ def check_similarity_count(n_entries: int) -> None:
     check_entry_count(n_entries, "The similarity matrix", remedy)
 
 
-def reorder_columns(frame: Any, ids: Any) -> Any:
-    """A pandas DataFrame with its columns in the order of ``ids``."""
+def reorder_columns(frame: Any, ids: Any = None) -> Any:
+    """A pandas DataFrame with its columns in the order of ``ids``, by default its index.
+
+    Any other type is returned unchanged.
+    """
+    if not is_dataframe(frame):
+        return frame
+    ids = frame.index if ids is None else ids
     names, expected = frame.columns.map(str), ids.map(str)  # a CSV file turns numbers into text
     if names.equals(expected):
         return frame
@@ -229,8 +235,7 @@ def check_unmasked(S: Any, name: str, skip_diagonal: bool = False) -> None:
 def check_matrix(S: Any) -> tuple[Any, Matrix]:
     """The user's matrix with its columns in the order of its rows, and that as an array or CSR."""
     check_unmasked(S, "The similarity matrix", skip_diagonal=True)
-    if is_dataframe(S):
-        S = drop_repeated_names(reorder_columns(S, S.index))
+    S = drop_repeated_names(reorder_columns(S))
     return S, check_array(
         S, accept_sparse="csr", dtype="numeric", ensure_all_finite=False, input_name="X"
     )
