@@ -8,7 +8,7 @@ from sklearn.callback import CallbackContext
 from ..solvers.budget import Budget
 from ..solvers.result import SolveResult
 
-# A finite budget has this many tasks. In an unlimited one, this many make up effort=1.
+# A finite budget has _N_TASKS tasks. An unlimited one has _N_TASKS for each unit of effort.
 _N_TASKS = 20
 
 

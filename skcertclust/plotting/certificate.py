@@ -10,7 +10,7 @@ from ..certificate import Certificate
 from ..certificate.claims import compute_relative_gap
 from ._utils import add_legend, draw_band, get_axes_pair
 
-# A logarithmic axis cannot show 0, so smaller gaps are drawn at this fraction of gap_tol.
+# A logarithmic axis cannot show 0, so gaps are raised to _MIN_GAP_FRACTION * gap_tol and _MIN_GAP.
 _MIN_GAP_FRACTION, _MIN_GAP = 0.01, 1e-12
 
 

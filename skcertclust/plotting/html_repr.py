@@ -18,7 +18,7 @@ _ADVICE = {
     "callback": "A callback stopped the fit. Fit again with warm_start=True.",
 }
 
-# A smaller gap is shown as this one, which hides the rounding error bound.
+# A smaller gap is shown as _MIN_GAP_PERCENT, which hides the rounding error bound.
 _MIN_GAP_PERCENT = 0.001
 
 

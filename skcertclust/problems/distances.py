@@ -9,7 +9,7 @@ from .._utils.jit import as_read_only, jit_strict
 from .._utils.threads import run_over_rows
 from .._utils.typing import Array, Matrix
 
-# Rows are transposed in blocks of this many, so that the loops over them vectorize.
+# Rows are transposed in blocks of _BLOCK_SIZE, so that the loops over them vectorize.
 _BLOCK_SIZE = 64
 
 # Data with more than _SMALL_ENTRIES entries and a density below _SPARSE_DENSITY is stored sparse,
@@ -20,13 +20,13 @@ _SMALL_ENTRIES = 2**22
 # Centers below 2**-_SAFE_EXPONENT are scaled up to 2**_SAFE_EXPONENT, so squares do not underflow.
 _SAFE_EXPONENT = 300
 
-# A squared distance that overflows is recomputed with operand exponents lowered by this step.
+# An overflowed distance is recomputed with exponents lowered by _OVERFLOW_EXPONENT_STEP.
 _OVERFLOW_EXPONENT_STEP = 600
 
-# Above this cost per unit of weight, the underflow error is negligible.
+# Above _MIN_SAFE_COST per unit of weight, the underflow error is negligible.
 _MIN_SAFE_COST = 2.0**-900
 
-# A difference below this fraction of its operands is recomputed with higher precision.
+# A difference below _CANCELLATION_RATIO times its operands is recomputed with higher precision.
 _CANCELLATION_RATIO = 1e-3
 _EPSILON = 2.0**-52
 

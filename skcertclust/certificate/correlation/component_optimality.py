@@ -13,7 +13,7 @@ from ...problems.error_bounds import UNDERFLOW, compute_roundoff_bound
 from ..problem_spec import RootResult
 from ..proof import CheckResult
 
-# Below this cost, sums of weights are exact where `OriginalCorrelationProblem.has_exact_sums`.
+# Sums below _MAX_EXACT_COST are exact where `OriginalCorrelationProblem.has_exact_sums`.
 _MAX_EXACT_COST = 2.0**42
 
 # Subtracted from a bound that may be subnormal, where rounding error is not relative.

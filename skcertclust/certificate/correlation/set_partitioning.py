@@ -35,8 +35,8 @@ from ..proof import CheckResult, IncrementalCheck, Proof
 MAX_POINTS = 512
 MAX_COLUMNS = 2**18
 
-# The clip threshold becomes an integer of this many bits. The other fields are limited too, so that
-# no sum of their terms reaches 2**63.
+# The clip threshold becomes an integer of _BITS bits. The other fields are limited too, so that no
+# sum of their terms reaches 2**63.
 _BITS = 38
 _MAX_DUAL, _MAX_SPLIT, _MAX_SOS = 2.0**48, 2.0**40, 2.0**59
 

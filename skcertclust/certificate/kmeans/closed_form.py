@@ -26,7 +26,7 @@ from .moments import Moments, compute_moments
 # The check holds k x k x d differences and k x d x d scatters.
 MAX_ENTRIES = 2**24
 
-# Up to this k * d, the eigenvalue is computed directly. Above it, it is bounded block by block.
+# For k * d <= _MAX_EXACT_SIDE the eigenvalue is computed directly, and else bounded by blocks.
 _MAX_EXACT_SIDE = 1000
 
 # Fractions of the largest feasible z to try. At the largest, h_ab can vanish.

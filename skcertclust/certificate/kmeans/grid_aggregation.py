@@ -24,17 +24,17 @@ from ..proof import Proof
 
 MAX_FEATURES = 4
 
-# Above this count, corners may not outnumber the points, which limits the memory of nested grids.
+# Above MIN_CORNER_LIMIT, corners may not outnumber points. That limits the memory of nested grids.
 MIN_CORNER_LIMIT = 1000
 
-# The integer coordinates of a corner are packed into a key of this many bits.
+# The integer coordinates of a corner are packed into a key of _KEY_BITS bits.
 _KEY_BITS = 60
 
-# A corner lighter than this is left out, which can only lower the optimum.
+# A corner with a weight below _NEGLIGIBLE_WEIGHT is omitted, which can only lower the optimum.
 _NEGLIGIBLE_WEIGHT = 2.0**-200
 
 # Rounding can move a point across the face of its cell. The corners that this adds are lighter than
-# this multiple of the lightest point, so leaving those out keeps the numbering of the others.
+# MIN_RELATIVE_WEIGHT times the lightest point, so omitting them keeps the other indices.
 MIN_RELATIVE_WEIGHT = 1e-7
 
 

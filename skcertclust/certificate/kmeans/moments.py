@@ -12,7 +12,7 @@ from .. import work_units
 from ..checker import Checker
 from ..eigenvalue_bounds import compute_dominating_factor, compute_norm_upper_bound
 
-# Residuals are formed this many entries at a time, so that no copy of the data is made.
+# Residuals are formed _CHUNK_ENTRIES entries at a time, so that the data is not copied.
 _CHUNK_ENTRIES = 2**18
 
 

@@ -21,7 +21,7 @@ from ..field_validation import (
 from ..problem_spec import ProblemSpec
 from ..proof import FrozenRecord
 
-# Centers are called unique only if they cost this little more than the means of their clusters.
+# Centers are unique only if their cost is within MAX_UNIQUE_GAP of that of their clusters' means.
 MAX_UNIQUE_GAP = 1e-6
 
 # Beyond the exponent of any float64.

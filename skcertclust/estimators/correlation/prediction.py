@@ -19,10 +19,10 @@ from ...problems.correlation.similarity_validation import (
 )
 from ...solvers.cost_model import PARALLEL_SPEEDUP, estimate_work
 
-# On small data, a row has at most this fraction of the distinct rows as its neighbors.
+# On small data, a row has at most _MAX_NEIGHBOR_FRACTION of the distinct rows as its neighbors.
 _MAX_NEIGHBOR_FRACTION = 0.25
 
-# scikit-learn searches a k-d tree up to this many features, and compares all pairs beyond.
+# scikit-learn searches a k-d tree up to _MAX_TREE_FEATURES features, and compares all pairs beyond.
 _MAX_TREE_FEATURES = 15
 
 

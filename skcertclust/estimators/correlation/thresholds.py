@@ -9,8 +9,8 @@ import numpy as np
 from ..._utils.typing import Array
 from ..input_checks import warn_caller
 
-# An unscored pair weighs this fraction of the mean positive weight, negated. Of the values from
-# 0.02 to 0.2, it gave the best mean pairwise F1 on the linkage benchmark.
+# An unscored pair weighs -_ABSENT_WEIGHT_FRACTION times the mean positive weight. Of the values
+# from 0.02 to 0.2, it gave the best mean pairwise F1 on the linkage benchmark.
 _ABSENT_WEIGHT_FRACTION = 0.05
 
 

@@ -12,10 +12,10 @@ from ...problems.kmeans.original import OriginalKMeansProblem
 from ...solvers.kmeans.center_scaling import expand_centers, scale_centers, to_presolved_centers
 from ...solvers.state import SolverState
 
-# Up to this many centers are matched optimally, which takes a square matrix.
+# Up to _MAX_EXACT_MATCHING centers are matched optimally, which takes a square matrix.
 _MAX_EXACT_MATCHING = 2048
 
-# Centers of float32 data stay float64 if rounding them would add this fraction of gap_tol.
+# Centers of float32 data stay float64 if rounding them would add _ROUNDING_FRACTION * gap_tol.
 _ROUNDING_FRACTION = 1e-3
 
 

@@ -25,10 +25,10 @@ from .in_memory import InMemoryInput
 from .input import check_sample_count, warn_if_too_few_points
 from .size_parameters import parse_size_parameters
 
-# The stability compares the labels of this many samples.
+# The stability compares the labels of _EVALUATION_SIZE samples.
 _EVALUATION_SIZE = 1000
 
-# Resampling ends once this fraction of time_limit has elapsed.
+# Resampling ends once _RESAMPLING_FRACTION of time_limit has elapsed.
 _RESAMPLING_FRACTION = 0.25
 
 _NUMERIC_COLUMNS = ("inertia", "lower_bound", "gap", "min_cluster_size", "silhouette", "stability")

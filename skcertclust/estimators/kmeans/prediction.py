@@ -21,17 +21,17 @@ _MIN_FLOAT32_FEATURES = 16  # predict multiplies float32 rows in float32, which 
 _MIN_SAMPLES = 32
 _MIN_OPERATIONS = 1_000_000
 
-# A matrix product takes this fraction of the time of the same arithmetic on differences.
+# A matrix product takes _PRODUCT_TIME_RATIO of the time of the same arithmetic on differences.
 _PRODUCT_TIME_RATIO = 0.25
 
-# Rows are multiplied in chunks of about this many entries, which stay in the cache.
+# Rows are multiplied in chunks of about _CHUNK_ENTRIES entries, which stay in the cache.
 _CHUNK_ENTRIES = 2**18
 _MIN_CHUNK_ROWS = 64
 
-# A squared distance under this fraction of the squared norms that it came from has lost two digits.
+# A squared distance under _CANCELLATION_RATIO times the squared norms has lost two digits.
 _CANCELLATION_RATIO = 0.01
 
-# With centers of this magnitude no product underflows, in float32 too.
+# With centers of a magnitude in _SAFE_RANGE no product underflows, in float32 too.
 _SAFE_RANGE = (1e-10, 1e10)
 
 

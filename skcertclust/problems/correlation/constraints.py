@@ -11,7 +11,7 @@ from .pair_sets import find_unique_pairs, is_listed_pair
 # Cannot-link groups are expanded into pairs within each component of positive pairs.
 MAX_CANNOT_LINK_PAIRS = 30_000_000
 
-# Groups with at most this many pairs are always expanded. It is part of the file format.
+# Groups with at most MAX_EXPANDED_PAIRS pairs are always expanded. The file format fixes it.
 MAX_EXPANDED_PAIRS = 2**18
 
 

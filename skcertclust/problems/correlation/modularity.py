@@ -21,19 +21,19 @@ from .exact_modularity import ExactModularityCosts
 from .original import OriginalCorrelationProblem, Relaxations
 from .similarity_validation import read_diagonal, read_residuals
 
-# Within this range no product of a resolution and two degrees overflows or underflows.
+# From MIN_RESOLUTION to MAX_RESOLUTION, the product with two degrees cannot overflow or underflow.
 MIN_RESOLUTION, MAX_RESOLUTION = 1e-9, 1e9
 
-# Degrees are scaled to sum to less than this power of two, so their ceilings sum exactly.
+# Degrees are scaled to sum to under 2**_TOTAL_DEGREE_EXPONENT, so their ceilings sum exactly.
 _TOTAL_DEGREE_EXPONENT = 51
 
-# A smaller scaled edge weight is raised to this value, so that no product of degrees underflows.
+# A smaller scaled edge weight is raised to _MIN_EDGE_WEIGHT, so that no product underflows.
 _MIN_EDGE_WEIGHT = 2.0**-400
 
-# A bound on the error that this causes in one weight of the problem.
+# A bound on the error that _MIN_EDGE_WEIGHT causes in one weight of the problem.
 _MIN_WEIGHT_ERROR = 2.0**-280
 
-# A cost whose relative error could be larger is computed again, in exact arithmetic.
+# A cost whose relative error could exceed _MAX_COST_ERROR is recomputed in exact arithmetic.
 _MAX_COST_ERROR = 5e-11
 
 

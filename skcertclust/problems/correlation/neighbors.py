@@ -19,10 +19,10 @@ from .features import find_unique_features, round_features, to_csr_features
 # Candidates beyond n_neighbors, to detect whether rounding could have reordered the neighbors.
 _N_EXTRA_CANDIDATES = 8
 
-# If it could, the search is repeated with this many times as many candidates.
+# If it could, the search is repeated with _GROWTH_FACTOR times as many candidates.
 _GROWTH_FACTOR = 4
 
-# Entries are scaled up to this power of two. No square overflows, and the fewest underflow.
+# Entries are scaled up to 2**_MAX_EXPONENT. No square overflows, and the fewest underflow.
 _MAX_EXPONENT = 480
 
 

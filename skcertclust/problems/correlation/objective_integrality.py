@@ -8,7 +8,7 @@ from ..._utils.jit import jit_strict
 from ..._utils.typing import Array
 from ..error_bounds import compute_roundoff_bound
 
-# A step below this fraction of the smallest weight is too small to close a gap.
+# A step below _MIN_RELATIVE_STEP times the smallest weight is too small to close a gap.
 _MIN_RELATIVE_STEP = 1e-4
 
 

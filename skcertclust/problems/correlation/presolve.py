@@ -19,7 +19,7 @@ from .objective_integrality import estimate_step
 from .pair_sets import find_unique_pairs
 from .problem import CorrelationProblem, build_csr
 
-# Weights whose total is within this power of two of 1 are used as they are, which saves a copy.
+# Weights whose total is within 2**_UNSCALED_EXPONENT of 1 are not scaled, which saves a copy.
 _UNSCALED_EXPONENT = 40
 
 
@@ -103,7 +103,7 @@ class Scaling(PresolveStep):
             weights = _clip_and_scale(weights, limit, self.exponent)
             default_weight = _clip_and_scale(np.array([default_weight]), limit, self.exponent)[0]
             self.has_underflow = bool(np.count_nonzero(weights) + bool(default_weight) < n_nonzero)
-        # The threshold and contraction cause a relative error in costs up to this value.
+        # The threshold and contraction cause a relative error in costs up to max_optimum.
         max_optimum = trivial_cost
         if has_must_links:
             max_optimum += problem.compute_cost(constraints.point_of_row)

@@ -14,7 +14,7 @@ from ..base import BoundPostsolve, PartitionProblem
 from ..distances import compute_assignment_cost, to_canonical_csr
 from ..error_bounds import UNDERFLOW, apply_perturbation_bound, compute_roundoff_bound
 
-# With this fraction of nonzeros, a dense matrix product is faster than a sparse one.
+# Above _MIN_DENSE_FRACTION of nonzeros, a dense matrix product is faster than a sparse one.
 _MIN_DENSE_FRACTION = 0.04
 
 
