@@ -6,7 +6,6 @@ This is the only module that uses numba's private interfaces. tests/utils/test_j
 import pickle
 import signal
 import threading
-import time
 import zlib
 from collections.abc import Callable
 from contextlib import suppress
@@ -73,33 +72,14 @@ class _Kernel(CPUDispatcher):
                 handler(*arguments)
 
 
-class _CompileTimer(event.Listener):
-    """Sums the time during which any thread holds or awaits numba's compiler lock."""
-
-    def __init__(self) -> None:
-        self.seconds, self._start_time, self._depth = 0.0, 0.0, 0
-        self._lock = threading.Lock()
-
-    def on_start(self, _: event.Event) -> None:
-        with self._lock:
-            self._depth += 1
-            if self._depth == 1:
-                self._start_time = time.perf_counter()
-
-    def on_end(self, _: event.Event) -> None:
-        with self._lock:
-            self._depth -= 1
-            if self._depth == 0:
-                self.seconds += time.perf_counter() - self._start_time
-
-
-_compile_timer = _CompileTimer()
+# Sums the time during which any thread holds or awaits numba's compiler lock.
+_compile_timer = event.TimingListener()
 event.register("numba:compiler_lock", _compile_timer)
 
 
 def get_compile_seconds() -> float:
     """The time that this process has spent compiling kernels or loading them from the cache."""
-    return _compile_timer.seconds
+    return _compile_timer.duration if _compile_timer.done else 0.0
 
 
 def _compile_kernel(function: Callable[..., Any], **options: Any) -> Any:

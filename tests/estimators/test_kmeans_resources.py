@@ -83,9 +83,9 @@ def test_a_float32_memmap_takes_at_most_six_times_its_size(tmp_path):
 def clock(monkeypatch):
     """A clock that only the test advances."""
     clock = SimpleNamespace(seconds=0.0, perf_counter=lambda: clock.seconds)
-    for module in (budget_module, jit):
-        monkeypatch.setattr(module, "time", clock)
-    monkeypatch.setattr(jit._compile_timer, "seconds", 0.0)
+    monkeypatch.setattr(budget_module, "time", clock)
+    monkeypatch.setattr("numba.core.event.timer", clock.perf_counter)
+    monkeypatch.setattr(jit._compile_timer, "_duration", 0.0, raising=False)
     return clock
 
 
