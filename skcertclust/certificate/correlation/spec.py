@@ -164,9 +164,8 @@ class CorrelationSpec(ProblemSpec):
     def compute_kernel(self, X: Matrix) -> tuple[Matrix, float, float]:
         """`compute_similarities` for the rbf or cosine affinity, on features already read."""
         affinity.check_dense_size(X.shape[0])
-        if self.affinity == "cosine":
-            similarities = affinity.compute_cosine(X, X)
-        else:
+        gamma = None
+        if self.affinity != "cosine":
             check_condition(
                 self.affinity == "rbf",
                 "affinity must be 'precomputed', 'nearest_neighbors', 'cosine' or 'rbf', "
@@ -174,8 +173,7 @@ class CorrelationSpec(ProblemSpec):
             )
             gamma = check_finite_scalar(self.gamma, "gamma")
             check_condition(gamma > 0.0, f"gamma must be positive, got {gamma!r}")
-            similarities = affinity.apply_rbf(affinity.compute_cross_distances(X, X), gamma)
-        pairs = dense_pairs.compress_upper_triangle(similarities)
+        pairs = dense_pairs.compress_upper_triangle(affinity.compute_upper_kernel(X, gamma))
         return pairs, 0.0, affinity.compute_kernel_error(X)
 
     def _read_component_pairs(self, X: Any, absent: float | None) -> tuple[Matrix, float]:

@@ -9,6 +9,7 @@ from scipy import sparse
 
 from ..._utils.jit import jit_strict
 from ..._utils.labels import compute_merged_indices
+from ..._utils.threads import run_over_rows
 from ..._utils.typing import Array, Matrix
 from ..base import BoundPostsolve, PartitionProblem
 from ..error_bounds import compute_roundoff_bound
@@ -20,10 +21,10 @@ from .union_find import join_sparse_pairs, join_unstored_pairs, label_components
 @jit_strict
 def _sum_disagreements(
     indptr: Array, indices: Array, weights: Array, node_weights: Array, default_weight: float,
-    labels: Array, cluster_weights: Array, total_weight: float, out: Array,
+    labels: Array, cluster_weights: Array, total_weight: float, out: Array, start: int, stop: int,
 ) -> None:  # fmt: skip
-    """Fill ``out`` (n_points,) with the weight of each point's disagreeing pairs."""
-    for i in range(len(node_weights)):
+    """Fill ``out[start:stop]`` with the weight of each point's disagreeing pairs."""
+    for i in range(start, stop):
         cost, a = 0.0, labels[i]
         unstored_inside = cluster_weights[a] - node_weights[i]
         unstored_outside = total_weight - cluster_weights[a]
@@ -211,7 +212,10 @@ class CorrelationProblem(PartitionProblem):
         """The cost of each point's pairs, so that each pair counts twice."""
         costs, labels = np.empty(self.n_points), labels.astype(np.int64, copy=False)
         cluster_weights = np.bincount(labels, self.node_weights)
-        _sum_disagreements(*self.arrays, labels, cluster_weights, self.node_weights.sum(), costs)
+        arguments = *self.arrays, labels, cluster_weights, self.node_weights.sum(), costs
+        run_over_rows(
+            lambda *rows: _sum_disagreements(*arguments, *rows), len(costs), self.pairs.nnz
+        )
         return costs
 
     def compute_point_costs(self, labels: Array) -> Array:

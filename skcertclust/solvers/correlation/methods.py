@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from ..._utils.labels import downcast_integers
+from ..._utils.typing import Array
 from ...certificate.correlation import closed_form, feasible_sdp_dual, set_partitioning
 from ...problems.correlation.problem import CorrelationProblem, build_csr
 from ..branch_and_bound import run_branch_and_bound
@@ -18,6 +19,7 @@ from ..state import SolverState
 from . import low_rank_sdp
 from .branch_and_price.node_solver import ColumnGenerationNodeSolver
 from .cycle_packing import run_cycle_packing
+from .heuristics.multilevel_local_search import build_signed_graph, sum_by_cluster
 from .sdp_relaxation import CorrelationSDPRelaxation
 from .star_packing import run_star_packing
 
@@ -52,6 +54,9 @@ _DEGENERATE_WARMUP_FACTOR = 12.0
 # Past this size, the closed form's square matrix is formed only where the pairs are dense too.
 _MAX_DENSE_POINTS = 1500
 
+# It is then tested on this many points first, which takes a tenth of the time of a failed check.
+_N_SCREENED_POINTS = 400
+
 # Where it is forced, beyond this size (200 MB) it has at most this many entries per stored one.
 _MAX_SPARSE_POINTS, _MAX_EXPANSION = 5000, 64
 
@@ -61,14 +66,33 @@ def has_dense_pairs(problem: CorrelationProblem) -> bool:
     return 8 * problem.pairs.nnz >= problem.n_points**2
 
 
+def _is_closed_form_refuted(problem: CorrelationProblem, labels: Array) -> bool:
+    """Whether its matrix S is indefinite on the points with the smallest diagonal entries."""
+    graph, points = build_signed_graph(problem), np.arange(problem.n_points)
+    cluster_weights = np.bincount(labels, problem.node_weights)
+    u = np.outer(-problem.default_weight * cluster_weights, problem.node_weights)
+    u -= sum_by_cluster(graph.adjacency, labels, len(u))
+    diagonal = -u[labels, points] - problem.default_weight * problem.node_weights**2
+    u[labels, points] = 0.0
+    totals = np.array([np.bincount(labels, row) for row in np.maximum(u, 0.0, out=u)])
+    points = np.sort(np.argsort(diagonal)[:_N_SCREENED_POINTS])
+    rho, u = np.maximum(totals, totals.T), u[np.ix_(labels[points], points)]
+    multipliers = u * u.T / np.maximum(rho[np.ix_(labels[points], labels[points])], 1e-100)
+    slack = np.diag(diagonal[points]) - problem.select_points(points).to_dense() - multipliers
+    return bool(np.linalg.eigvalsh(slack)[0] < -1e-9 * np.abs(slack).max())
+
+
 def try_closed_form(state: SolverState[CorrelationProblem], is_forced: bool = False) -> Progress:
     """Check the analytic dual certificate of the incumbent, if its dense matrix is affordable."""
     problem = state.problem
     is_affordable = is_forced or problem.n_points <= _MAX_DENSE_POINTS or has_dense_pairs(problem)
     if not is_affordable or problem.n_points > closed_form.MAX_POINTS:
         return Progress(0.0)
-    labels = downcast_integers(problem.find_components(state.incumbent))
-    return state.update_dual_bound(closed_form.CorrelationClosedFormProof(labels))
+    labels = problem.find_components(state.incumbent)
+    if problem.n_points > _MAX_DENSE_POINTS and _is_closed_form_refuted(problem, labels):
+        return Progress(problem.estimate_copy_work())
+    proof = closed_form.CorrelationClosedFormProof(downcast_integers(labels))
+    return state.update_dual_bound(proof)
 
 
 def _has_weak_repulsion(problem: CorrelationProblem) -> bool:
