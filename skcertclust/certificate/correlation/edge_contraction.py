@@ -28,7 +28,7 @@ from ..field_validation import (
 from ..proof import Proof
 
 # The check allocates one matrix of shape (n_points, n_points).
-MAX_POINTS = 6000
+MAX_POINTS = 12_000
 
 
 @jit_strict

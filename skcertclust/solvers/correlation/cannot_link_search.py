@@ -14,6 +14,7 @@ from ..._utils.typing import Array, Matrix
 from ...problems.correlation.original import OriginalCorrelationProblem
 from ...problems.correlation.presolve import CannotLinkRelaxation
 from ...problems.correlation.problem import build_csr, find_entry
+from ..budget import read_clock
 from ..loop import SolveResult
 from ..method import SolverOptions
 from .heuristics.multilevel_local_search import SignedGraph, build_signed_graph
@@ -185,8 +186,11 @@ def solve(
         feasible = original.to_point_labels(postsolve_labels(original, labels))
         return _run_local_search(graph, groups, feasible, rng, np.empty(0))
 
-    initial, temperatures = repair_labels(relaxed_labels), _choose_temperatures(graph)
-    candidates = [initial, _run_local_search(graph, groups, initial, rng, temperatures)]
+    start_time, budget = read_clock(), options.budget
+    candidates, temperatures = [repair_labels(relaxed_labels)], _choose_temperatures(graph)
+    repair_seconds = read_clock() - start_time
+    if budget.can_finish(repair_seconds * (1.0 + len(temperatures) / _DESCENT_SWEEPS)):
+        candidates.append(_run_local_search(graph, groups, candidates[0], rng, temperatures))
     if start is not None:
         candidates.append(np.unique(start, return_inverse=True)[1])
     best = np.unique(min(candidates, key=problem.compute_cost), return_inverse=True)[1]
@@ -195,6 +199,7 @@ def solve(
     finally:
         if (partial_result := options.context.result) is not None:  # it is set after Ctrl-C too
             state = partial_result.state
-            state.incumbent = min(best, repair_labels(state.incumbent), key=problem.compute_cost)
+            labels = repair_labels(state.incumbent) if budget.can_finish(repair_seconds) else best
+            state.incumbent = min(best, labels, key=problem.compute_cost)
     # The relaxation's optimum may be infeasible, and then its closed gap shows no better labels.
     return replace(result, stop_reason="stalled") if result.stop_reason == "gap_tol" else result

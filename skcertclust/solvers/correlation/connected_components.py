@@ -21,11 +21,13 @@ from ..decomposition import (
     forward_results,
     interleave_subproblems,
     postsolve_decomposition,
+    run_subproblem,
 )
 from ..method import SolverFunction, SolverOptions
 from ..parallel import solve_in_parallel
 from ..progress import Progress, ProgressIterator
 from ..state import SolverState
+from .decomposition_bound import estimate_required_work
 
 # Enumeration is exponential, so it leaves a component to the other methods after this many steps.
 _MAX_ENUMERATION_OPERATIONS = 1e6
@@ -33,6 +35,9 @@ _MAX_ENUMERATION_OPERATIONS = 1e6
 # Given _MIN_PARALLEL_COMPONENTS components of at most _MAX_PARALLEL_POINTS points, each gets a
 # first pass of _FIRST_PASS_WORK, which can run in a worker.
 _MIN_PARALLEL_COMPONENTS, _MAX_PARALLEL_POINTS, _FIRST_PASS_WORK = 8, 500, 0.15
+
+# Several components that need an SDP get this fraction of the work in turn.
+_LARGE_FRACTION = 0.95
 
 # A component with _MIN_SHARED_ENTRIES entries and _MIN_SHARED_FRACTION of all pairs is not copied.
 _MIN_SHARED_ENTRIES, _MIN_SHARED_FRACTION = 2e7, 0.7
@@ -104,10 +109,23 @@ class ComponentDecomposition:
     def _run_components(
         self, solve: SolverFunction, options: SolverOptions, states: list[SolverState]
     ) -> ProgressIterator:
+        budget, required = options.budget, {}
+        for state in states if options.method in ("auto", "sdp") else ():
+            if state.problem.n_points > _MAX_PARALLEL_POINTS and (
+                work := (yield from estimate_required_work(state, budget))
+            ):
+                required[state] = work
+        budget.required_work = max(budget.required_work, budget.work_done + sum(required.values()))
         small = [state for state in states if state.problem.n_points <= _MAX_PARALLEL_POINTS]
         if len(small) >= _MIN_PARALLEL_COMPONENTS:
             small.sort(key=lambda state: state.problem.n_points)
             yield from solve_in_parallel(solve, small, options, _FIRST_PASS_WORK, False)
+        # An SDP plans its check for the end of its budget, so two of them cannot share one.
+        if len(required) > 1 and budget.estimate_remaining_work() < np.inf:
+            for state in sorted(required, key=required.__getitem__):
+                work = _LARGE_FRACTION * budget.estimate_remaining_work() / sum(required.values())
+                share = budget.create_child(work * required.pop(state) / budget.work_per_effort)
+                yield from run_subproblem(solve, state, options, share)
         yield from interleave_subproblems(states, lambda state: solve(state, options))
 
     def solve_components(self, solve: SolverFunction, options: SolverOptions) -> ProgressIterator:

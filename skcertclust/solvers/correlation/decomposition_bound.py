@@ -15,6 +15,7 @@ from ..._utils.typing import Array
 from ...certificate.correlation import feasible_sdp_dual
 from ...problems.correlation.problem import CorrelationProblem, build_csr
 from ...problems.correlation.union_find import find_root, label_components
+from ..budget import MAX_AUTO_WORK, Budget
 from ..cost_model import estimate_work
 from ..decomposition import Subproblem, create_subproblem, run_decomposition, run_subproblem
 from ..method import SolverFunction, SolverOptions
@@ -22,6 +23,7 @@ from ..progress import (
     Progress,
     ProgressIterator,
     WorkGenerator,
+    count_work,
     run_with_work_limit,
 )
 from ..state import SolverState
@@ -29,17 +31,16 @@ from .cluster_bound import bound_clusters
 from .heuristics.iterated_search import run_iterated_search
 from .heuristics.multilevel_local_search import SignedGraph, contract_graph
 from .low_rank_sdp import choose_rank, estimate_cycle_work
-from .methods import has_dense_pairs
+from .methods import has_dense_pairs, prefers_low_rank_sdp
 
 # Smaller subsets prove too little for their overhead. If the budget is short, some get no bound.
-_MIN_SUBSET_SIZE, _MAX_SUBSET_SIZE = 500, 6000
+_MIN_SUBSET_SIZE = 500
 
 # The proofs hold one multiplier for each pair within a subset. Subsets stop at this many bytes.
 _MAX_PROOF_BYTES = 5e8
 
-# Subsets are planned for this many times the work of a first SDP cycle, which covers their
-# presolve.
-_WORK_PER_CYCLE = 2.5
+# A useful bound takes this many times the work of a first SDP cycle, presolve and search included.
+_WORK_PER_CYCLE = 2.0
 
 # Each round has this many times the work of the last, and takes all if it would leave less.
 _ROUND_GROWTH = 5.0
@@ -47,12 +48,16 @@ _ROUND_GROWTH = 5.0
 # The primal search gets this fraction of a round first, since the subsets follow its clusters.
 _PRIMAL_FRACTION = 0.12
 
+# A relative gap above _MAX_USEFUL_GAP says little. The search then gets the work beyond that of
+# effort=1, up to _MAX_PRIMAL_FRACTION of a round or until _MAX_FAILURES trials in a row fail.
+_MAX_USEFUL_GAP, _MAX_PRIMAL_FRACTION, _MAX_FAILURES = 0.5, 0.7, 20
+
 # On a sparse graph, a first SDP cycle leaves a gap of this fraction of the positive weight. The gap
 # falls with the square of the work.
 _FIRST_CYCLE_GAP = 0.015
 
 # An SDP cycle proves little if it needs more than this many times the available work.
-_MAX_CYCLE_RATIO = 3.0
+_MAX_CYCLE_RATIO = 2.5
 
 # The maximum size of the agglomeration grows by this factor in each pass.
 _SIZE_GROWTH = 2.0
@@ -69,11 +74,16 @@ def _merge_groups(first: Array, second: Array, sizes: Array, max_size: float) ->
     return label_components(parents)
 
 
+def _split_large_clusters(labels: Array, max_size: int) -> Array:
+    """The points of each cluster above ``max_size`` become singletons."""
+    is_whole = np.bincount(labels)[labels] <= max_size
+    return renumber_labels(np.where(is_whole, labels, labels.max() + 1 + np.arange(len(labels))))
+
+
 def find_subsets(problem: CorrelationProblem, labels: Array, max_size: int) -> WorkGenerator[Array]:
     """Subset labels (n_points,), which keep each cluster of at most ``max_size`` points whole."""
     n_points, pairs = problem.n_points, problem.pairs
-    is_whole = np.bincount(labels)[labels] <= max_size
-    subsets = renumber_labels(np.where(is_whole, labels, labels.max() + 1 + np.arange(n_points)))
+    subsets = _split_large_clusters(labels, max_size)
     attraction = build_csr(np.maximum(pairs.data, 0.0), pairs.indices, pairs.indptr)
     graph, groups, limit = SignedGraph(attraction, np.ones(n_points), 0.0), subsets, 1.0
     while limit < max_size:
@@ -99,32 +109,75 @@ def _estimate_subset_work(size: int, labels: Array) -> float:
 
 def _choose_subset_size(labels: Array, work: float) -> int:
     """The largest size at which ``work`` covers all subsets."""
-    size, work_per_point = _MAX_SUBSET_SIZE, work / (_WORK_PER_CYCLE * len(labels))
+    size, work_per_point = feasible_sdp_dual.MAX_POINTS, work / (_WORK_PER_CYCLE * len(labels))
     while size > _MIN_SUBSET_SIZE and _estimate_subset_work(size, labels) > size * work_per_point:
         size = int(0.9 * size)
     return size
 
 
-def _should_bound_clusters(state: SolverState[CorrelationProblem], size: int, work: float) -> bool:
-    """Whether subsets of ``size`` would cut most clusters, and ``work`` covers no SDP cycle."""
-    n_points, sizes = state.problem.n_points, np.bincount(state.incumbent)
-    return bool(sizes @ sizes > size * n_points) and (
-        n_points > feasible_sdp_dual.MAX_POINTS
-        or estimate_cycle_work(n_points, choose_rank(state.incumbent)) > _MAX_CYCLE_RATIO * work
-    )
+def _select_core(problem: CorrelationProblem, labels: Array, max_size: int) -> Array:
+    """Subset 0 takes the clusters that are tied most to the others, and subset 1 what is left."""
+    groups = _split_large_clusters(labels, max_size)
+    sizes = np.bincount(groups)
+    order = np.argsort(-np.bincount(groups, _sum_cut_weights(problem, groups)) / sizes)
+    return np.isin(groups, order[np.cumsum(sizes[order]) > max_size]).astype(np.int64)
 
 
-def _is_worth_decomposing(
-    state: SolverState[CorrelationProblem], subsets: Array, work: float
-) -> bool:
-    """Whether the weight between subsets is under the gap that one SDP leaves after ``work``."""
-    problem = state.problem
-    if problem.n_points > feasible_sdp_dual.MAX_POINTS:
-        return True
-    pairs, weights = problem.pairs, np.maximum(problem.pairs.data, 0.0)
-    is_cut = np.repeat(subsets, np.diff(pairs.indptr)) != subsets[pairs.indices]
-    n_cycles = work / estimate_cycle_work(problem.n_points, choose_rank(state.incumbent))
-    return bool(weights[is_cut].sum() < _FIRST_CYCLE_GAP / n_cycles**2 * weights.sum())
+def _sum_cut_weights(problem: CorrelationProblem, subsets: Array) -> Array:
+    """Each point's positive weight to the other subsets, of shape (n_points,)."""
+    pairs = problem.pairs.tocoo(copy=False)
+    is_cut = (subsets[pairs.row] != subsets[pairs.col]) & (pairs.data > 0.0)
+    return np.bincount(pairs.row[is_cut], pairs.data[is_cut], problem.n_points)
+
+
+def _predict_gap(state: SolverState[CorrelationProblem], subsets: Array, work: float) -> float:
+    """The positive weight between ``subsets``, plus the gap of their SDPs after ``work``."""
+    problem, sizes = state.problem, np.bincount(subsets)
+    size = int(sizes.max())
+    cycle_work = _estimate_subset_work(size, state.incumbent) * (sizes @ sizes) / size**2
+    if cycle_work > _MAX_CYCLE_RATIO * work:
+        return np.inf
+    weights = _FIRST_CYCLE_GAP * (cycle_work / work) ** 2 * problem.compute_positive_degrees()
+    return 0.5 * float((weights + _sum_cut_weights(problem, subsets)).sum())
+
+
+def _plan_subsets(
+    state: SolverState[CorrelationProblem], work: float
+) -> WorkGenerator[tuple[Array | None, float]]:
+    """The best subset labels for ``work`` and their predicted gap. None stands for the clusters.
+
+    The candidates are the largest subset that one SDP takes, and subsets that ``work`` covers well.
+    """
+    problem, max_points = state.problem, feasible_sdp_dual.MAX_POINTS
+    n_points, size = problem.n_points, _choose_subset_size(state.incumbent, work)
+    if n_points <= max_points and has_dense_pairs(problem):  # any split cuts most of the cost
+        if _estimate_subset_work(n_points, state.incumbent) < _MAX_CYCLE_RATIO * work:
+            size = n_points
+        return np.argsort(np.argsort(state.incumbent, kind="stable")) // size, 0.0
+    labels = problem.find_components(state.incumbent)
+    candidates: list[tuple[Array | None, float]] = [(None, np.inf)]
+    if n_points < 2 * max_points:
+        core = _select_core(problem, labels, max_points)
+        if np.count_nonzero(core) <= max_points:
+            candidates.append((core, _predict_gap(state, core, work)))
+    if (sizes := np.bincount(labels)) @ sizes <= size * n_points and size < n_points:
+        subsets = yield from find_subsets(problem, labels, size)
+        candidates[0] = subsets, _predict_gap(state, subsets, work)
+    yield Progress(10.0 * problem.estimate_copy_work())
+    return min(candidates, key=lambda candidate: candidate[1])
+
+
+def estimate_required_work(
+    state: SolverState[CorrelationProblem], budget: Budget
+) -> WorkGenerator[float]:
+    """The work for a useful bound by SDPs or, where none is within reach, for the clustering."""
+    if not prefers_low_rank_sdp(state):
+        return 0.0
+    if (n_points := state.problem.n_points) <= feasible_sdp_dual.MAX_POINTS:
+        return _WORK_PER_CYCLE * _estimate_subset_work(n_points, state.incumbent)
+    if (yield from _plan_subsets(state, MAX_AUTO_WORK))[1] < _MAX_USEFUL_GAP * state.primal_bound:
+        return MAX_AUTO_WORK
+    return budget.work_per_effort / (1.0 - _MAX_PRIMAL_FRACTION)
 
 
 def _solve_subsets(
@@ -156,30 +209,31 @@ def _solve_subsets(
 def run_decomposition_bound(
     state: SolverState[CorrelationProblem], solve: SolverFunction, options: SolverOptions
 ) -> ProgressIterator:
-    """Run rounds of growing subsets, until they reach their limit or one SDP would be better."""
+    """Run rounds of growing work, until the subsets reach their limit or one SDP is better."""
     problem, budget = state.problem, options.budget
-    if problem.n_points <= feasible_sdp_dual.MAX_POINTS and has_dense_pairs(problem):
-        return
-    work, size, has_cluster_bound = budget.work_per_effort, 0, False
-    while size < _MAX_SUBSET_SIZE:
-        if (available := budget.estimate_remaining_work()) < _ROUND_GROWTH * work:
+    work, is_last, has_cluster_bound = budget.work_per_effort, False, False
+    while not is_last:
+        available = budget.estimate_remaining_work()
+        if is_last := available < _ROUND_GROWTH * work:
             work = available
-        if (size := _choose_subset_size(state.incumbent, work)) >= problem.n_points:
+        size = _choose_subset_size(state.incumbent, work)
+        if work <= 0.0 or size >= problem.n_points:
             return
-        search = run_iterated_search(state, max_failures=problem.n_points)
-        yield from run_with_work_limit(search, _PRIMAL_FRACTION * work)
-        if _should_bound_clusters(state, size, available):
-            if not has_cluster_bound:
-                yield from run_decomposition(state, partial(bound_clusters, state, budget))
-            has_cluster_bound = True
-            if work == available:
-                return
-        else:
-            subsets = yield from find_subsets(
-                problem, problem.find_components(state.incumbent), size
-            )
-            if not _is_worth_decomposing(state, subsets, work):
-                return
-            arguments = state, subsets, solve, options, (1.0 - _PRIMAL_FRACTION) * work
+        subsets, gap = yield from _plan_subsets(state, work)
+        if subsets is not None and not subsets.any():
+            return
+        primal_work = _PRIMAL_FRACTION * work
+        if gap >= _MAX_USEFUL_GAP * state.primal_bound:
+            spare_work = min(work - budget.work_per_effort, _MAX_PRIMAL_FRACTION * work)
+            primal_work = max(primal_work, spare_work)
+        search = run_with_work_limit(run_iterated_search(state, _MAX_FAILURES), primal_work)
+        primal_work = (yield from count_work(search))[1]
+        if subsets is not None:
+            subsets = (yield from _plan_subsets(state, work - primal_work))[0]
+        if subsets is not None:
+            arguments = state, subsets, solve, options, work - primal_work
             yield from run_decomposition(state, partial(_solve_subsets, *arguments))
-        work *= _ROUND_GROWTH
+        elif not has_cluster_bound:
+            yield from run_decomposition(state, partial(bound_clusters, state, budget))
+            has_cluster_bound = True
+        work, is_last = _ROUND_GROWTH * work, is_last or size == feasible_sdp_dual.MAX_POINTS

@@ -21,8 +21,8 @@ from .sdp_relaxation import compute_clip_threshold, round_factor
 
 # The parameters are constant for this fraction of a cycle, then move geometrically to the last.
 _CONSTANT_FRACTION = 0.5
-_FIRST_PARAMETERS = StepParameters(16.0, 1.1, 0.19, 0.045)
-_LAST_PARAMETERS = StepParameters(0.8, 0.042, 0.042, 0.0025)
+_FIRST_PARAMETERS = StepParameters(11.0, 1.2, 0.25, 0.045)
+_LAST_PARAMETERS = StepParameters(0.25, 0.042, 0.042, 0.0025)
 
 # Cuts are separated this often in a first cycle, until this fraction of it.
 _ITERATIONS_PER_SEPARATION, _SEPARATION_FRACTION = 4, 0.72

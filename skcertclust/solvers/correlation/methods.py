@@ -38,11 +38,14 @@ _MIN_LOW_RANK_POINTS, _MAX_BRANCHING_POINTS, _WEAK_REPULSION = 150, 700, 0.2
 # Beside that solver, cycle packing runs only if its warm-up is under this fraction of the budget.
 _MAX_CYCLES_WARMUP_FRACTION = 0.05
 
+# It then ends after this fraction, unless the dual bound is _MIN_USEFUL_FRACTION of the cost.
+_MAX_CYCLES_FRACTION, _MIN_USEFUL_FRACTION = 0.1, 0.5
+
 # Cycle packing gives the earliest bound, after the work of about this many copies of the problem.
 _CYCLES_WARMUP_COPIES = 50.0
 
-# It takes this many copies to beat a greedy packing that proves this fraction of the cost.
-_CYCLES_CONVERGENCE_COPIES, _MIN_GREEDY_FRACTION = 1000.0, 0.5
+# It takes this many copies to beat a greedy packing that is as useful.
+_CYCLES_CONVERGENCE_COPIES = 1000.0
 
 # Column generation has no bound until its LP is solved.
 _PRICES_MIN_WARMUP = estimate_work(python_calls=100_000)
@@ -54,8 +57,8 @@ _DEGENERATE_WARMUP_FACTOR = 12.0
 # Past this size, the closed form's square matrix is formed only where the pairs are dense too.
 _MAX_DENSE_POINTS = 1500
 
-# It is then tested on this many points first, which takes a tenth of the time of a failed check.
-_N_SCREENED_POINTS = 400
+# From twice this size, it is tested on this many points first, since a failed check is quadratic.
+_N_SCREENED_POINTS = 256
 
 # Where it is forced, beyond this size (200 MB) it has at most this many entries per stored one.
 _MAX_SPARSE_POINTS, _MAX_EXPANSION = 5000, 64
@@ -89,8 +92,10 @@ def try_closed_form(state: SolverState[CorrelationProblem], is_forced: bool = Fa
     if not is_affordable or problem.n_points > closed_form.MAX_POINTS:
         return Progress(0.0)
     labels = problem.find_components(state.incumbent)
-    if problem.n_points > _MAX_DENSE_POINTS and _is_closed_form_refuted(problem, labels):
-        return Progress(problem.estimate_copy_work())
+    if problem.n_points >= 2 * _N_SCREENED_POINTS and _is_closed_form_refuted(problem, labels):
+        return Progress(
+            problem.estimate_copy_work() + estimate_work(eigensolver_size=_N_SCREENED_POINTS)
+        )
     proof = closed_form.CorrelationClosedFormProof(downcast_integers(labels))
     return state.update_dual_bound(proof)
 
@@ -124,10 +129,16 @@ def _run_cycles(state: SolverState[CorrelationProblem], options: SolverOptions) 
     work = _CYCLES_CONVERGENCE_COPIES * problem.estimate_copy_work()
     if problem.default_weight < 0.0 and work > budget.work_per_effort:
         yield run_star_packing(state)
-        is_useful = state.dual_bound > _MIN_GREEDY_FRACTION * state.primal_bound
+        is_useful = state.dual_bound > _MIN_USEFUL_FRACTION * state.primal_bound
         if is_useful and work > budget.estimate_remaining_work():
             return
-    yield from run_cycle_packing(state)
+    is_beside_sdp = options.method == "auto" and prefers_low_rank_sdp(state)
+    work_limit = _MAX_CYCLES_FRACTION * budget.work_per_effort if is_beside_sdp else math.inf
+    for progress in run_cycle_packing(state):
+        yield progress
+        work_limit -= progress.work
+        if work_limit < 0.0 and state.dual_bound < _MIN_USEFUL_FRACTION * state.primal_bound:
+            return
 
 
 def _run_sdp(state: SolverState[CorrelationProblem], options: SolverOptions) -> ProgressIterator:

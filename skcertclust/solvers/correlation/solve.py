@@ -13,6 +13,8 @@ from ..._utils.typing import Array
 from ...certificate.correlation import edge_contraction
 from ...problems.correlation.original import OriginalCorrelationProblem
 from ...problems.correlation.problem import CorrelationProblem
+from ..budget import read_clock
+from ..cost_model import estimate_work
 from ..loop import SolveResult, run_solver
 from ..method import SolverOptions
 from ..portfolio import PortfolioEntry, run_portfolio, select_methods
@@ -40,16 +42,23 @@ from .methods import (
 )
 from .scale_groups import ScaleGroupsState, split_by_scale
 
+# Whatever the time limit, the initial search may take this long.
+_MIN_SEARCH_SECONDS = 1.0
+
 # The primal search's share of the portfolio. It is small, since the bound is usually harder.
 _PRIMAL_SHARE = 0.2
+
+# A low-rank SDP gains more from a long budget, so the search then ends at the larger of these.
+_MAX_PRIMAL_FRACTION, _MIN_PRIMAL_WORK = 0.05, 1.0
 
 # The closed form and the warm starts need a good incumbent, so a short primal search comes first.
 # It ends after this many failures, or at a work limit that grows with the work of a copy.
 _FIRST_SEARCH_FAILURES = 6
 _FIRST_SEARCH_MIN_WORK, _FIRST_SEARCH_COPIES, _FIRST_SEARCH_MAX_WORK = 0.01, 50.0, 0.3
 
-# Contraction takes quadratic work. Beyond this size it pays only for a sparse graph's SDP.
-_MAX_CONTRACTED_POINTS = 3000
+# Contraction takes quadratic work. Beyond this size it pays only for a sparse graph's SDP, and only
+# if the budget has this much work for each entry of the square matrix.
+_MAX_CONTRACTED_POINTS, _MIN_WORK_PER_ENTRY = 3000, estimate_work(scalar_ops=90)
 
 
 type _State = SolverState[CorrelationProblem]
@@ -76,6 +85,7 @@ def _contract_edges(state: _State, options: SolverOptions, later: _Stages) -> Wo
     n_points = state.problem.n_points
     if n_points > _MAX_CONTRACTED_POINTS and (
         n_points > edge_contraction.MAX_POINTS
+        or options.budget.estimate_remaining_work() < _MIN_WORK_PER_ENTRY * n_points**2
         or has_dense_pairs(state.problem)
         or not prefers_low_rank_sdp(state)
     ):
@@ -94,6 +104,9 @@ def _run_decomposition(state: _State, options: SolverOptions, _: _Stages) -> Wor
 
 def _run_portfolio(state: _State, options: SolverOptions, _: _Stages) -> WorkGenerator[None]:
     search = run_iterated_search(state, max_failures=100 + state.problem.n_points)
+    if prefers_low_rank_sdp(state):
+        work_limit = _MAX_PRIMAL_FRACTION * options.budget.estimate_remaining_work()
+        search = run_with_work_limit(search, max(work_limit, _MIN_PRIMAL_WORK))
     entry = PortfolioEntry(search, fixed_share=_PRIMAL_SHARE)
     yield from run_portfolio(state, [entry, *select_methods(PORTFOLIO, state, options)])
 
@@ -127,7 +140,8 @@ def run_initial_search(
 ) -> Array:
     """Return labels (n_points,). The search is outside the budget, which grows with its work."""
     check_correlation_method(problem, options.method)
-    labels, work = run_to_completion(count_work(find_initial_labels(problem, rng)))
+    deadline = max(options.budget.clock_deadline, read_clock() + _MIN_SEARCH_SECONDS)
+    labels, work = run_to_completion(count_work(find_initial_labels(problem, rng, deadline)))
     options.budget.search_work += work
     return labels
 

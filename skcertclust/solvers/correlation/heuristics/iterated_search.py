@@ -47,17 +47,17 @@ def _estimate_typical_weight(problem: CorrelationProblem) -> float:
 
 
 def find_initial_labels(
-    problem: CorrelationProblem, rng: np.random.Generator
+    problem: CorrelationProblem, rng: np.random.Generator, deadline: float = np.inf
 ) -> WorkGenerator[Array]:
     """One multilevel search from singletons. Returns labels of shape (n_points,)."""
     graph, singletons = build_signed_graph(problem), np.arange(problem.n_points)
     if problem.n_points < MIN_POINTS_OUT_OF_CACHE:
-        return (yield from run_multilevel_search(graph, singletons, rng))
+        return (yield from run_multilevel_search(graph, singletons, rng, None, deadline))
     order = reverse_cuthill_mckee(graph.adjacency, symmetric_mode=True)  # for cache locality
     rows, inverse = graph.adjacency[order], np.argsort(order)
     adjacency = build_csr(rows.data, inverse[rows.indices], rows.indptr)
     reordered = SignedGraph(adjacency, graph.node_weights[order], graph.default_weight)
-    return (yield from run_multilevel_search(reordered, singletons, rng))[inverse]
+    return (yield from run_multilevel_search(reordered, singletons, rng, None, deadline))[inverse]
 
 
 def _select_better_regions(problem: CorrelationProblem, first: Array, second: Array) -> Array:

@@ -12,6 +12,7 @@ from ...._utils.jit import jit_fastmath
 from ...._utils.labels import renumber_labels
 from ...._utils.typing import Array, Matrix
 from ....problems.correlation.problem import CorrelationProblem, build_csr
+from ...budget import read_clock
 from ...cost_model import estimate_work
 from ...progress import Progress, WorkGenerator
 
@@ -218,9 +219,9 @@ def _draw_order(n_points: int, rng: np.random.Generator) -> Array:
 
 
 def run_local_search(
-    graph: SignedGraph, labels: Array, rng: np.random.Generator
+    graph: SignedGraph, labels: Array, rng: np.random.Generator, deadline: float = np.inf
 ) -> WorkGenerator[None]:
-    """Update ``labels`` in place, until no move of one point lowers the cost."""
+    """Update ``labels`` in place, until no move of one point lowers the cost or ``deadline``."""
     n_points = len(labels)
     order, thresholds = _draw_order(n_points, rng), np.zeros(n_points)
     is_active, table = np.ones(n_points, dtype=bool), _NO_TABLE
@@ -229,6 +230,8 @@ def run_local_search(
         table, table_work = _update_table(graph, labels, table)
         n_moves, work = _run_sweep(graph, labels, order, thresholds, is_active, table=table)
         yield Progress(table_work + work)
+        if read_clock() > deadline:
+            return
         if not n_moves:
             if is_full_sweep or not graph.default_weight:
                 return
@@ -267,15 +270,20 @@ def contract_graph(graph: SignedGraph, groups: Array) -> SignedGraph:
 
 
 def run_multilevel_search(
-    graph: SignedGraph, labels: Array, rng: np.random.Generator, groups: Array | None = None
+    graph: SignedGraph,
+    labels: Array,
+    rng: np.random.Generator,
+    groups: Array | None = None,
+    deadline: float = np.inf,
 ) -> WorkGenerator[Array]:
     """Run local search, contract groups within clusters, and recurse. Returns the new labels.
 
     Moving a group splits a cluster or merges two. ``groups``, (n_points,), may give the first ones.
+    After ``deadline``, on `read_clock`, each remaining level gets one sweep.
     """
     n_points, labels = len(labels), labels.copy()
     if groups is None:
-        yield from run_local_search(graph, labels, rng)
+        yield from run_local_search(graph, labels, rng, deadline)
         groups = np.arange(n_points)
         order, is_active = _draw_order(n_points, rng), np.ones(n_points, dtype=bool)
         yield Progress(_run_sweep(graph, groups, order, np.zeros(n_points), is_active, labels)[1])
@@ -291,6 +299,9 @@ def run_multilevel_search(
         yield Progress(
             estimate_work(python_calls=170, scalar_ops=n_operations, cache_misses=n_misses)
         )
-        labels = (yield from run_multilevel_search(coarse, coarse_labels, rng))[groups]
-    yield from run_local_search(graph, labels, rng)
+        labels = (yield from run_multilevel_search(coarse, coarse_labels, rng, None, deadline))[
+            groups
+        ]
+    if read_clock() <= deadline:
+        yield from run_local_search(graph, labels, rng, deadline)
     return labels
