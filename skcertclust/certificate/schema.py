@@ -94,6 +94,9 @@ RECORD_TYPES = {
     ),
     "kmeans-size-branch": define_record(size_proofs.SizeBranchProof, "point size smaller larger"),
     "kmeans-batches": define_record(weight_splitting.WeightSplittingProof, _DECOMPOSITION_KEYS),
+    "kmeans-graded-batches": define_record(
+        weight_splitting.GradedSplittingProof, "points:point_indices sizes proofs"
+    ),
     "kmeans-outliers": define_record(outlier_reduction.OutlierProof, "outliers rest:subproof"),
     "kmeans-lattice": define_record(
         grid_aggregation.GridAggregationProof, "spacing rest:subproof min_weight"

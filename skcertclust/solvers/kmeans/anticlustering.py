@@ -2,9 +2,13 @@
 
 The decomposition bound loses whatever a batch gains from centers of its own (Croella, Piccialli and
 Sudoso). So each set is halved by matching near neighbors and assigning them to opposite halves,
-with the signs that keep the halves' cluster means equal.
+with the signs that keep the halves' cluster means equal. Most of the remaining loss comes from the
+tails and the small clusters, so the weight of such a point is split among several batches.
 """
 
+import math
+from bisect import bisect_left
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -28,9 +32,12 @@ _ORDER_FEATURES = 8
 # A point is matched with the nearest of this many successors in the spatial order.
 _WINDOW = 48
 
-# A point is shared by all batches if in one batch it would be this fraction of a cluster's weight,
-# or of its cost. Shared points may enlarge a batch by the last fraction.
-_SHARED_WEIGHT, _SHARED_COST, _MAX_SHARED = 0.3, 0.2, 0.15
+# Copies add at most _MAX_GROWTH times the points. A copy has at least _MIN_SENSITIVITY times the
+# mean sensitivity, since splitting a typical point gains less than a larger batch does.
+_MAX_GROWTH, _MIN_SENSITIVITY = 0.15, 1.5
+
+# The factor on a point's share of its cluster's weight, relative to that on its share of the cost.
+_CLUSTER_SENSITIVITY = 0.5
 
 
 class Embedding(NamedTuple):
@@ -41,14 +48,35 @@ class Embedding(NamedTuple):
     weights: Array  # (n_points,)
     labels: Array  # (n_points,)
     order: Array  # (n_points,) by cluster, and within it by a k-d tree
-    influence: Array  # (n_points,) a point is shared by 1 / influence batches or more
+    sensitivities: Array  # (n_points,) as in coresets: how much a point can move the optimum
 
 
 class Batches(NamedTuple):
-    """The indices of each batch's own points, and of the points whose weight all of them share."""
+    """The point indices of each batch, and the number of batches (n_points,) of each point."""
 
-    own: list[Array]
-    shared: Array
+    indices: list[Array]
+    n_copies: Array
+
+
+def compute_sensitivities(cost_shares: Array, weights: Array, labels: Array) -> Array:
+    cluster_weights = np.bincount(labels, weights)
+    cluster_shares = weights / cluster_weights[labels] / np.count_nonzero(cluster_weights)
+    return cost_shares + _CLUSTER_SENSITIVITY * cluster_shares
+
+
+def choose_levels(sensitivities: Array, max_level: int) -> Array:
+    """Point i gets 2**levels[i] copies, about in proportion to its sensitivity."""
+    ratios = math.sqrt(2.0) * sensitivities / (_MIN_SENSITIVITY * sensitivities.mean())
+    candidates, levels = np.flatnonzero(ratios >= 2.0), np.zeros(len(ratios), dtype=np.int64)
+    exponents = np.log2(ratios[candidates])
+
+    def count_copies(shift: int) -> float:
+        levels[candidates] = np.floor(exponents - shift / 16).clip(0, max_level)
+        return np.exp2(levels[candidates]).sum() - len(candidates)
+
+    max_copies = _MAX_GROWTH * len(levels)
+    count_copies(bisect_left(range(1024), True, key=lambda s: count_copies(s) <= max_copies))
+    return levels
 
 
 def embed_points(problem: KMeansProblem, labels: Array, cost: float) -> WorkGenerator[Embedding]:
@@ -78,11 +106,8 @@ def embed_points(problem: KMeansProblem, labels: Array, cost: float) -> WorkGene
     )
     centers = (centers - np.median(centers, axis=0)).clip(-1e6, 1e6).astype(np.float32)
     weights, costs = problem.weights, problem.weights * np.einsum("ij,ij->i", residuals, residuals)
-    influence = np.maximum(
-        weights / np.bincount(labels, weights)[labels] / _SHARED_WEIGHT,
-        costs * problem.n_clusters / weights.sum() / _SHARED_COST,
-    )
-    return Embedding(residuals, centers, weights, labels, order, influence)
+    sensitivities = compute_sensitivities(costs / weights.sum(), weights, labels)
+    return Embedding(residuals, centers, weights, labels, order, sensitivities)
 
 
 @jit_fastmath
@@ -121,21 +146,22 @@ def _assign_matched_pairs(residuals: Array, weights: Array, labels: Array, sides
 def split_into_anticlusters(embedding: Embedding, n_halvings: int) -> WorkGenerator[Batches]:
     """2**n_halvings batches. Batches 2j and 2j + 1 are the halves of one set."""
 
-    def halve_batch(batch: Array) -> tuple[Array, Array]:
-        sides = np.full(len(batch), -1)
+    def halve_batch(n_remaining: int, batch: Array) -> tuple[Array, Array]:
+        """A point of level l goes to both halves in the last l halvings."""
+        sides, is_matched = np.full(len(batch), -1), levels[batch] < n_remaining
+        matched, matched_sides = batch[is_matched], sides[is_matched]
         arrays = embedding.residuals, embedding.weights, embedding.labels
-        _assign_matched_pairs(*(array[batch] for array in arrays), sides)
-        return batch[sides == 0], batch[sides == 1]
+        _assign_matched_pairs(*(array[matched] for array in arrays), matched_sides)
+        sides[is_matched] = matched_sides
+        return batch[sides != 1], batch[sides != 0]
 
-    influence, n_batches = embedding.influence, 2**n_halvings
-    max_shared = int(_MAX_SHARED * len(influence) / n_batches) * (n_batches > 1)
-    is_shared = influence > max(np.partition(influence, ~max_shared)[~max_shared], 1.0 / n_batches)
-    batches = [embedding.order[~is_shared[embedding.order]]]
-    for _ in range(n_halvings):
-        batches = [half for halves in map_in_threads(halve_batch, batches) for half in halves]
+    levels, batches = choose_levels(embedding.sensitivities, n_halvings), [embedding.order]
+    for n_remaining in range(n_halvings, 0, -1):
+        pairs = map_in_threads(partial(halve_batch, n_remaining), batches)
+        batches = [half for halves in pairs for half in halves]
         n_distances = len(embedding.order) * _WINDOW / 3
         work = estimate_work(
             scalar_ops=8 * n_distances, simd_ops=_WINDOW * embedding.residuals.size
         )
         yield Progress(work / PARALLEL_SPEEDUP + estimate_work(python_calls=4 * len(batches)))
-    return Batches([batch for batch in batches if len(batch)], np.flatnonzero(is_shared))
+    return Batches([batch for batch in batches if len(batch)], 2**levels)

@@ -20,7 +20,7 @@ from ..._utils.threads import check_not_canceled, map_in_threads
 from ..._utils.typing import Array
 from ..cost_model import PARALLEL_SPEEDUP, estimate_work
 from ..progress import Progress, WorkGenerator
-from .anticlustering import Embedding
+from .anticlustering import Batches, Embedding
 
 # Points are exchanged within groups of this many batches, which are independent tasks.
 _GROUP_SIZE = 16
@@ -155,17 +155,21 @@ def _estimate_balancing_work(embedding: Embedding, n_clusterings: int) -> float:
 
 
 def balance_batches(
-    embedding: Embedding, batches: list[Array], work_limit: float, rng: np.random.Generator
-) -> WorkGenerator[list[Array]]:
+    embedding: Embedding, batches: Batches, work_limit: float, rng: np.random.Generator
+) -> WorkGenerator[Batches]:
     """Batches of the same sizes, balanced for as many clusterings as ``work_limit`` allows."""
     overhead, with_one = (_estimate_balancing_work(embedding, count) for count in (0, 1))
     n_clusterings = int(min((work_limit - overhead) / (with_one - overhead), _MAX_CLUSTERINGS))
-    if n_clusterings < _MIN_CLUSTERINGS or len(batches) == 1:
+    if n_clusterings < _MIN_CLUSTERINGS or (n_batches := len(batches.indices)) == 1:
         return batches
-    group_size = max(min(_GROUP_SIZE, len(batches) // 2), 2)
-    groups = [batches[group] for group in gen_batches(len(batches), group_size)]
+    is_shared = batches.n_copies >= n_batches
+    movable = [batch[~is_shared[batch]] for batch in batches.indices]
+    group_size = max(min(_GROUP_SIZE, n_batches // 2), 2)
+    groups = [movable[group] for group in gen_batches(n_batches, group_size)]
     tasks = zip(groups, rng.integers(2**31, size=len(groups)).tolist())
-    balance = partial(_balance_group, embedding, np.argsort(embedding.order), n_clusterings)
-    batches = [batch for group in map_in_threads(balance, tasks) for batch in group]
+    copies = embedding._replace(weights=embedding.weights / batches.n_copies)
+    balance = partial(_balance_group, copies, np.argsort(embedding.order), n_clusterings)
+    movable = [batch for group in map_in_threads(balance, tasks) for batch in group]
     yield Progress(_estimate_balancing_work(embedding, n_clusterings))
-    return batches
+    indices = [np.r_[new, old[is_shared[old]]] for new, old in zip(movable, batches.indices)]
+    return batches._replace(indices=indices)

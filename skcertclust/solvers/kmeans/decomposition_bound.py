@@ -13,7 +13,7 @@ import numpy as np
 
 from ..._utils.labels import downcast_integers
 from ..._utils.threads import map_in_threads
-from ...certificate.kmeans.weight_splitting import WeightSplittingProof, build_batch
+from ...certificate.kmeans.weight_splitting import GradedSplittingProof, build_batch
 from ...problems.distances import compute_assignment_cost
 from ...problems.kmeans.problem import KMeansProblem
 from ..budget import Budget
@@ -74,12 +74,12 @@ def _create_states(
     gap_tol = 0.5 * (1.0 - state.target_bound / state.primal_bound)
     return [
         SolverState(
-            build_batch(state.problem, own, batches.shared, len(batches.own)),
-            state.incumbent[np.r_[own, batches.shared]],
+            build_batch(state.problem, indices, batches.n_copies),
+            state.incumbent[indices],
             gap_tol,
             state.rng,
         )
-        for own in batches.own[:count]
+        for indices in batches.indices[:count]
     ]
 
 
@@ -142,7 +142,7 @@ def _run_pilot(
     centers = state.problem.compute_centroids(state.incumbent)[0]
     costs = [
         compute_assignment_cost(state.problem.points[rows], centers, batch.problem.weights)[1]
-        for batch, rows in zip(states, (np.r_[own, batches.shared] for own in batches.own))
+        for batch, rows in zip(states, batches.indices)
     ]
     search_loss = 1.0 - sum(batch.primal_bound for batch in states) / (sum(costs) or 1.0)
     gap = max(1.0 - sum(b.dual_bound for b in solved) / (sum(costs[: len(solved)]) or 1.0), 1e-9)
@@ -158,8 +158,7 @@ def _build_batches(
 ) -> WorkGenerator[Batches]:
     batches = yield from split_into_anticlusters(embedding, plan.n_halvings)
     work_limit = _BALANCING_FRACTION * plan.work * plan.loss / plan.gap
-    own = yield from balance_batches(embedding, batches.own, work_limit, rng)
-    return Batches([np.sort(batch) for batch in own], batches.shared)
+    return (yield from balance_batches(embedding, batches, work_limit, rng))
 
 
 def _run_stage(
@@ -172,9 +171,8 @@ def _run_stage(
     """Returns the bound. ``work`` is for the batches, and infinite where the time limit decides."""
     problem, budget = state.problem, options.budget
     batches = yield from _build_batches(embedding, plan, state.rng)
-    n_batches, labels = len(batches.own), np.full(problem.n_points, -1)
-    for index, batch in enumerate(batches.own):
-        labels[batch] = index
+    n_batches, sizes = len(batches.indices), np.array(list(map(len, batches.indices)))
+    indices = downcast_integers(np.concatenate(batches.indices))
     update_work = 2.0 * problem.estimate_copy_work() + estimate_work(python_calls=40 * n_batches)
     if plan.work <= 1.2 * budget.remaining_work:  # else it is better to bound only some batches
         work = min(work, _BUDGET_FRACTION * budget.remaining_work - update_work)
@@ -187,7 +185,7 @@ def _run_stage(
         if sum_bounds() <= state.dual_bound:
             return estimate_work(python_calls=n_batches)
         proofs = tuple(batch.proof for batch in states)
-        state.update_dual_bound(WeightSplittingProof(downcast_integers(labels), proofs))
+        state.update_dual_bound(GradedSplittingProof(indices, downcast_integers(sizes), proofs))
         return update_work
 
     solve = partial(_solve_batch, plan.gap, n_batches == 1)
