@@ -12,8 +12,9 @@ from .._utils.threads import get_thread_count
 _BASE_WORK = 3.7
 _SEARCHES_PER_EFFORT = 5.0
 
-# effort="auto" grants an input the work that it needs for a useful bound, up to this much.
-MAX_AUTO_WORK = 70.0
+# effort="auto" grants an input the work that it needs for a useful bound, up to MAX_AUTO_WORK. A
+# bound is useful once the relative gap is below USEFUL_GAP.
+MAX_AUTO_WORK, USEFUL_GAP = 60.0, 0.005
 
 # A step may be expected to end this long after the deadline: seconds, and a fraction of the limit.
 _GRACE_SECONDS, _GRACE_FRACTION = 0.25, 0.05
@@ -33,6 +34,7 @@ class Budget:
     start_time: float = field(default_factory=read_clock)
     search_work: float = 0.0  # of the initial search, which scales the work limit
     required_work: float = 0.0  # for a useful bound, which raises the limit of effort="auto"
+    max_auto_work: float = MAX_AUTO_WORK
     work_done: float = 0.0
     has_skipped_steps: bool = False  # whether a method has ended early because of the deadline
     n_shards: int = 1  # of chunked samples, each of which gets the whole effort
@@ -48,19 +50,27 @@ class Budget:
         """The budget of a subproblem that starts now. It ends by this budget's deadline."""
         seconds = max(min(seconds, self.remaining_seconds), 0.0)
         time_limit = None if self.time_limit is None else seconds
-        return Budget(effort, time_limit, search_work=self.search_work)
+        max_auto_work = self.max_auto_work / self.n_shards
+        return Budget(effort, time_limit, search_work=self.search_work, max_auto_work=max_auto_work)
 
     @property
     def work_per_effort(self) -> float:
         return self.n_shards * max(_BASE_WORK, _SEARCHES_PER_EFFORT * self.search_work)
 
     @property
+    def auto_work(self) -> float:
+        return max(self.work_per_effort, min(self.required_work, self.max_auto_work))
+
+    @property
+    def is_auto(self) -> bool:
+        """Whether the solver decides when to stop."""
+        return self.effort == "auto" and self.time_limit is None
+
+    @property
     def work_limit(self) -> float:
-        if not isinstance(self.effort, str):
-            return self.effort * self.work_per_effort
-        if self.time_limit is not None:
-            return math.inf
-        return max(self.work_per_effort, self.n_shards * min(self.required_work, MAX_AUTO_WORK))
+        if isinstance(self.effort, str):
+            return self.auto_work if self.is_auto else math.inf
+        return self.effort * self.work_per_effort
 
     @property
     def clock_deadline(self) -> float:

@@ -1,6 +1,12 @@
-"""Stall detection for iterative bounding methods."""
+"""Stall detection and forecasts for iterative bounding methods."""
 
 import math
+
+
+def extrapolate_gap(gap: float, earlier_gap: float, work_ratio: float) -> float:
+    """The gap at ``work_ratio`` times the work, given ``earlier_gap`` at a third of the work."""
+    n_triplings = math.log(max(work_ratio, 1.0), 3.0)
+    return gap * (gap / max(earlier_gap, 1e-300)) ** min(n_triplings, 2.0)
 
 
 class StallDetector:

@@ -1,11 +1,15 @@
 """The outer loop of a fit: it advances a solver within the budget, and records the history."""
 
 import math
+from bisect import bisect_right
 from contextlib import closing
 
 import numpy as np
 
+from ..certificate.claims import compute_relative_gap
 from ..problems.base import OriginalProblem
+from .budget import USEFUL_GAP, Budget
+from .convergence import extrapolate_gap
 from .method import SolverOptions
 from .progress import ProgressIterator, close_generator
 from .progress_bar import ProgressBar
@@ -13,6 +17,28 @@ from .result import SolveResult
 from .state import SolverState
 
 __all__ = ["SolveResult", "run_solver"]
+
+# The work, the dual bound and the primal bound.
+type _HistoryRow = tuple[float, float, float]
+
+# The gap is extrapolated only within these fractions of the budget. Earlier, methods are still
+# warming up, and later, stopping saves little.
+_FORECAST_WINDOW = 0.25, 0.5
+
+# Within this multiple of gap_tol, one more check or branch often closes the gap.
+_NEARLY_CLOSED = 5.0
+
+
+def _has_converged(state: SolverState, history: list[_HistoryRow], budget: Budget) -> bool:
+    """Whether the rest of the budget is expected neither to halve the gap nor to close it."""
+    work, total_work = budget.work_done, budget.work_limit
+    if not _FORECAST_WINDOW[0] * total_work <= work <= _FORECAST_WINDOW[1] * total_work:
+        return False
+    earlier = history[bisect_right(history, (work / 3.0, math.inf)) - 1]
+    gap, earlier_gap = (compute_relative_gap(row[2], row[1]) for row in (history[-1], earlier))
+    forecast = extrapolate_gap(gap, earlier_gap, total_work / work)
+    # With integer costs, the gap closes in one step when the bound passes the last integer.
+    return forecast > max(0.5 * gap, _NEARLY_CLOSED * state.gap_tol) and not state.problem.step
 
 
 def run_solver(
@@ -26,7 +52,7 @@ def run_solver(
     # A warm start's bound stays out of the state: a method that has yet to reach it would give up.
     previous_bound = previous.bound if previous else 0.0
 
-    def get_history_row() -> tuple[float, float, float]:
+    def get_history_row() -> _HistoryRow:
         dual_bound = max(state.postsolve_dual_bound(original), previous_bound)
         return budget.work_done, dual_bound, state.postsolve_cost(original, state.primal_bound)
 
@@ -45,6 +71,11 @@ def run_solver(
     def advance_solver(bar: ProgressBar) -> str:
         while True:
             show_progress(bar)
+            _, dual_bound, primal_bound = history[-1]
+            if budget.is_auto and compute_relative_gap(primal_bound, dual_bound) < USEFUL_GAP:
+                budget.required_work = 0.0
+                if not is_closed() and _has_converged(state, history, budget):
+                    return "effort"
             if stop_reason := "gap_tol" if is_closed() else budget.get_exhausted_limit():
                 return stop_reason
             if context.should_stop(get_result):

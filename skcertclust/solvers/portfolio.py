@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from .budget import Budget, read_clock
+from .convergence import extrapolate_gap
 from .method import BoundingMethod, SolverOptions
 from .progress import ProgressIterator, close_generator
 from .state import SolverState
@@ -47,8 +48,7 @@ class PortfolioEntry:
             max(primal_bound - self.history[i][1], 1e-12 * primal_bound, 1e-300)
             for i in (-1, index)
         )
-        n_triplings = math.log(max(total_work / max(self.work_done, 1e-9), 1.0), 3.0)
-        return gap * (gap / earlier_gap) ** min(n_triplings, 2.0)
+        return extrapolate_gap(gap, earlier_gap, total_work / max(self.work_done, 1e-9))
 
 
 def _stop_before_deadline(steps: ProgressIterator, budget: Budget) -> ProgressIterator:

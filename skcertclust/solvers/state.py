@@ -7,6 +7,7 @@ import numpy as np
 
 from .._utils.typing import Array
 from ..certificate.checker import Checker
+from ..certificate.claims import compute_relative_gap
 from ..certificate.field_validation import CertificateError
 from ..certificate.proof import Proof, TrivialBoundProof
 from ..problems.base import OriginalProblem, Problem
@@ -72,6 +73,10 @@ class SolverState[P: Problem]:
     @property
     def absolute_gap(self) -> float:
         return self.primal_bound - self.dual_bound
+
+    @property
+    def relative_gap(self) -> float:
+        return compute_relative_gap(self.primal_bound, self.dual_bound)
 
     @property
     def target_bound(self) -> float:

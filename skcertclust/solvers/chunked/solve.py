@@ -20,7 +20,7 @@ from ..budget import Budget
 from ..fit_context import FitContext
 from ..kmeans.center_scaling import to_presolved_centers
 from ..kmeans.grid_aggregation import MAX_UNAGGREGATED_POINTS
-from ..kmeans.solve import solve
+from ..kmeans.solve import WORK_PER_POINT, solve
 from ..loop import run_solver
 from ..method import SolverOptions
 from ..progress import Progress, ProgressIterator, run_to_completion
@@ -128,7 +128,7 @@ def _run_bounding_methods(
         if (yield from solve_on_grid(state, options, grid_loss)):
             return
     if n_shards:
-        budget.n_shards = n_shards
+        budget.n_shards, budget.required_work = n_shards, WORK_PER_POINT * problem.n_points
         yield from _run_shards(state, options, n_shards, reports)
     best = max(reports, key=lambda report: report.gain, default=None)
     if may_move_centers and best and best.gain > _MIN_SHARD_GAIN * (n_shards > 1):

@@ -15,10 +15,10 @@ from ..sdp.step_schedule import estimate_iteration_work
 
 PILOT_ITERATIONS = 16
 
-_LOSS_EXPONENT, _SOLVER_EXPONENT = 0.85, 1.25
+_LOSS_EXPONENT, _SOLVER_EXPONENT = 1.3, 1.0
 
 # Larger clusters need more cuts, so the solver's gap rises with this power of the batch size.
-_SOLVER_SIZE_EXPONENT = 0.4
+_SOLVER_SIZE_EXPONENT = 0.3
 
 # The rank of the iterate rises with these powers of the iterations and of the batch size.
 _RANK_ITERATION_EXPONENT, _RANK_SIZE_EXPONENT = 0.4, 0.2

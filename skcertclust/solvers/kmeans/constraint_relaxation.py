@@ -2,12 +2,17 @@
 
 from contextlib import closing
 
+from ...certificate.claims import compute_relative_gap
 from ...problems.kmeans.problem import KMeansProblem
 from ..decomposition import solve_reduced_problem
 from ..progress import ProgressIterator, WorkGenerator
 from ..state import SolverRoutine, SolverState
 from .heuristics.hartigan import find_two_nearest
 from .heuristics.swap_search import try_centers
+
+# No bound of the relaxation exceeds its incumbent's cost. So its gap need only reach this fraction
+# of that loss, which leaves work for the methods that use the constraints.
+_GAP_PER_LOSS = 0.3
 
 
 def has_inactive_constraints(state: SolverState[KMeansProblem]) -> bool:
@@ -30,6 +35,9 @@ def solve_without_constraints(
 
     def run_routine() -> WorkGenerator[None]:
         yield from try_centers(relaxed, problem.compute_centroids(state.incumbent)[0])
+        if not only_while_feasible:
+            loss = compute_relative_gap(state.primal_bound, relaxed.primal_bound)
+            relaxed.gap_tol = max(state.gap_tol, _GAP_PER_LOSS * loss)
         yield from routine(relaxed)
 
     def run_while_useful() -> ProgressIterator:

@@ -16,7 +16,7 @@ from ..._utils.threads import map_in_threads
 from ...certificate.kmeans.weight_splitting import GradedSplittingProof, build_batch
 from ...problems.distances import compute_assignment_cost
 from ...problems.kmeans.problem import KMeansProblem
-from ..budget import Budget
+from ..budget import USEFUL_GAP, Budget
 from ..cost_model import PARALLEL_SPEEDUP, estimate_work
 from ..decomposition import forward_results
 from ..method import SolverOptions
@@ -44,9 +44,8 @@ _MIN_BATCH_SIZE, _MIN_POINTS_PER_CLUSTER = 100, 3
 # The pilot solves this many batches of twice that size, and runs only local search on some more.
 _N_PILOT_BATCHES, _N_LOSS_BATCHES = 2, 8
 
-# Local search from the incumbent finds between these fractions of a batch's loss. Within that range
-# the loss is what the pilot leaves beyond the solver's typical gap.
-_LOCAL_SEARCH_FRACTIONS, _TYPICAL_SOLVER_GAP = (0.25, 0.6), 0.017
+# Local search from the incumbent finds about this fraction of a batch's loss.
+_LOCAL_SEARCH_FRACTION = 0.6
 
 # A stage takes at most this fraction of what remains, so that it ends within the budget.
 _BUDGET_FRACTION = 0.97
@@ -62,6 +61,9 @@ _MIN_PROGRESS = 0.9
 
 # Work that would gain less than this relative gap is left to the methods that can close it.
 _GAP_SLACK = 2e-4
+
+# A plan aims at this fraction of a useful gap, since its forecast may be too low.
+_USEFUL_GAP_FRACTION = 0.6
 
 # Balancing gets this fraction of a stage's work, times the fraction of the gap that is loss.
 _BALANCING_FRACTION = 0.2
@@ -146,8 +148,7 @@ def _run_pilot(
     ]
     search_loss = 1.0 - sum(batch.primal_bound for batch in states) / (sum(costs) or 1.0)
     gap = max(1.0 - sum(b.dual_bound for b in solved) / (sum(costs[: len(solved)]) or 1.0), 1e-9)
-    max_loss, min_loss = (max(search_loss, 0.0) / fraction for fraction in _LOCAL_SEARCH_FRACTIONS)
-    loss = min(max(gap - _TYPICAL_SOLVER_GAP, min_loss), max_loss, 0.9 * gap)
+    loss = min(max(search_loss, 0.0) / _LOCAL_SEARCH_FRACTION, 0.9 * gap)
     rank = max(result.rank for result in results)
     distance_work = _estimate_distance_work(state.problem)
     return GapModel(state.problem.n_points, n_halvings, loss, gap - loss, rank, distance_work)
@@ -209,7 +210,7 @@ def _prevent_preemption(steps: ProgressIterator) -> WorkGenerator[Any]:
 
 def _iter_stage_limits(budget: Budget, is_fallback: bool) -> Iterator[tuple[float, bool]]:
     """The work limit of each stage, and whether that is all that remains."""
-    unit, remaining = budget.work_per_effort, _BUDGET_FRACTION * budget.estimate_remaining_work()
+    unit, remaining = budget.auto_work, _BUDGET_FRACTION * budget.estimate_remaining_work()
     if is_fallback and remaining > unit:
         yield unit, False
     elif remaining == math.inf:
@@ -234,8 +235,12 @@ def run_decomposition_bound(
     plans, predicted_gap, correction = model.list_plans(max_halvings), 1.0, 1.0
     gap_slack = max(_GAP_SLACK, 0.3 * (1.0 - state.target_bound / state.primal_bound))
     for stage_limit, is_last in _iter_stage_limits(budget, is_fallback):
+        if budget.is_auto:  # beyond effort=1, it pays only for the first useful bound
+            works = (plan.work for plan in plans if plan.gap <= _USEFUL_GAP_FRACTION * USEFUL_GAP)
+            base_work = _BUDGET_FRACTION * (budget.work_per_effort - budget.work_done)
+            stage_limit = min(stage_limit, max(min(works, default=math.inf), base_work))
         plan = select_plan(plans, 0.9 * stage_limit, gap_slack)
-        gap = min(state.absolute_gap / state.primal_bound / correction, predicted_gap)
+        gap = min(state.relative_gap / correction, predicted_gap)
         if plan.gap > _MIN_PROGRESS * gap:
             continue
         if options.method == "auto" and not plan.n_halvings and predicted_gap < 1.0:
@@ -247,4 +252,5 @@ def run_decomposition_bound(
         bound = yield from _prevent_preemption(_run_stage(state, embedding, plan, work, options))
         # The model ranks plans well, but its gaps can be off by a factor of two.
         predicted_gap, correction = plan.gap, max(1.0 - bound / state.primal_bound, 1e-9) / plan.gap
+        budget.required_work *= not is_last
         yield Progress(0.0)

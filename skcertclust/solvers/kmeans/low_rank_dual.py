@@ -6,6 +6,7 @@ and Ba, 2015) raise the smoothed bound while the temperature falls. Its gradient
 """
 
 import math
+from functools import partial
 
 import numpy as np
 from scipy.special import expit
@@ -22,8 +23,9 @@ from ...problems.kmeans.problem import KMeansProblem
 from ..cost_model import PARALLEL_SPEEDUP, estimate_work
 from ..method import SolverOptions
 from ..progress import Progress, ProgressIterator, WorkGenerator
-from ..state import SolverState, run_until_gap_closed
+from ..state import SolverState
 from .heuristics.hartigan import run_hartigan
+from .sample_pilot import measure_sample_gap
 
 # The first annealing run has _FIRST_RUN_WORK / (work of a step) steps, clipped to _MIN_STEPS and
 # _MAX_STEPS. Each later run has three times as many, and a higher rank.
@@ -208,21 +210,14 @@ def _run_annealing(state: SolverState[KMeansProblem], rank: int, n_steps: int) -
     yield state.update_dual_bound(LowRankDualProof(factors[:, :rank], factors[:, rank:]))
 
 
-def _is_competitive(state: SolverState[KMeansProblem]) -> WorkGenerator[bool]:
-    """The points are in a pseudo-random order, so the first are a uniform sample."""
-    problem = state.problem
-    sample = problem.select_points(np.arange(_PILOT_SIZE))
-    pilot = SolverState(sample, state.incumbent[:_PILOT_SIZE], 0.0, state.rng)
-    steps = _run_annealing(pilot, _choose_rank(problem, 0), _count_first_steps(problem))
-    yield from run_until_gap_closed(pilot, steps)
-    return pilot.absolute_gap <= _MAX_COMPETITIVE_GAP * pilot.primal_bound
-
-
 def optimize_low_rank_dual(
     state: SolverState[KMeansProblem], options: SolverOptions
 ) -> ProgressIterator:
-    if options.method == "auto" and not (yield from _is_competitive(state)):
-        return
+    if options.method == "auto":
+        rank, n_steps = _choose_rank(state.problem, 0), _count_first_steps(state.problem)
+        pilot = partial(_run_annealing, rank=rank, n_steps=n_steps)
+        if (yield from measure_sample_gap(state, pilot, _PILOT_SIZE)) > _MAX_COMPETITIVE_GAP:
+            return
     for run_index in range(_N_RUNS):
         n_steps = _count_first_steps(state.problem) * 3**run_index
         yield from _run_annealing(state, _choose_rank(state.problem, run_index), n_steps)

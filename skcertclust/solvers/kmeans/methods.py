@@ -17,11 +17,19 @@ from .column_generation.solver import MAX_LOW_DIMENSION, run_column_generation
 from .constraint_relaxation import solve_without_constraints
 from .decomposition_bound import run_decomposition_bound
 from .heuristics.initialization import try_closed_form
+from .sample_pilot import measure_sample_gap
 from .sdp_relaxation import KMeansSDPRelaxation, select_kmeans_branching
 
-# Exact pricing is fast up to the first effective dimension, and impractical past the second.
-# Between the two, it is worth trying on at most this many points.
-_LOW_DIMENSION, _HIGH_DIMENSION, _MAX_PRICED_POINTS = 3.5, 12.0, 10_000
+# Exact pricing is fast up to the effective dimension _LOW_DIMENSION, and impractical past
+# _HIGH_DIMENSION. On more than _MIN_BATCHED_POINTS, it is impractical past _MAX_PILOT_DIMENSION.
+_LOW_DIMENSION, _MAX_PILOT_DIMENSION, _HIGH_DIMENSION = 3.5, 7.0, 12.0
+
+# Column generation runs alone for at most this fraction of the budget, so that others can finish.
+_EXCLUSIVE_FRACTION = 0.5
+
+# Its pilot has _PILOT_FRACTION of the points and of the budget, at least _MIN_PILOT_POINTS, and the
+# budget of at most _MAX_PILOT_EFFORT. It must reach _MAX_PILOT_GAP.
+_PILOT_FRACTION, _MIN_PILOT_POINTS, _MAX_PILOT_EFFORT, _MAX_PILOT_GAP = 0.05, 400, 20.0, 0.01
 
 # Past this many points, batches give a bound well before the relaxation of all points does.
 _MIN_BATCHED_POINTS = 1500
@@ -48,9 +56,7 @@ def _compute_effective_dimension(state: SolverState[KMeansProblem]) -> float:
 
 
 def _should_use_batches(problem: KMeansProblem) -> bool:
-    """Batches relax constraints, so with any, the relaxation of all points runs where it can."""
-    is_constrained = bool(problem.constraints)
-    return problem.n_points > (cutting_plane.MAX_POINTS if is_constrained else _MIN_BATCHED_POINTS)
+    return problem.n_points > _MIN_BATCHED_POINTS
 
 
 def _estimate_sdp_warmup(state: SolverState[KMeansProblem], _: SolverOptions) -> WarmUp:
@@ -64,20 +70,31 @@ def _estimate_sdp_warmup(state: SolverState[KMeansProblem], _: SolverOptions) ->
 def _estimate_lagrangian_warmup(
     state: SolverState[KMeansProblem], options: SolverOptions
 ) -> WarmUp | None:
-    dimension, n_points = _compute_effective_dimension(state), state.problem.n_points
-    if state.problem.constraints and not _should_use_batches(state.problem):
-        k, d = state.problem.n_clusters, state.problem.n_features
-        if n_points > _MIN_BATCHED_POINTS and d > MAX_LOW_DIMENSION:
-            return None  # the SDP needs the whole default budget for its first bound
-        if d > _MAX_LIMITED_FEATURES and k > _MAX_LIMITED_CLUSTERS:
-            return None
-    if dimension > _LOW_DIMENSION:
-        is_practical = dimension <= _HIGH_DIMENSION and n_points <= _MAX_PRICED_POINTS
-        return _estimate_sdp_warmup(state, options) if is_practical else None
-    # Enough to close most gaps, but at most about half of the default budget.
-    work = estimate_work(python_calls=10_000, scalar_ops=4e5 * n_points)
-    limit = 0.42 * options.budget.work_per_effort + estimate_work(scalar_ops=2e4 * n_points)
-    return WarmUp(min(work, limit), is_exclusive=True)
+    problem, dimension = state.problem, _compute_effective_dimension(state)
+    k, d = problem.n_clusters, problem.n_features
+    if problem.constraints and d > _MAX_LIMITED_FEATURES and k > _MAX_LIMITED_CLUSTERS:
+        return None
+    if dimension > (_MAX_PILOT_DIMENSION if _should_use_batches(problem) else _HIGH_DIMENSION):
+        return None
+    if dimension > _LOW_DIMENSION and not _should_use_batches(problem):
+        return _estimate_sdp_warmup(state, options)
+    work = estimate_work(python_calls=10_000, scalar_ops=1e5 * problem.n_points * max(d, 4))
+    available = min(options.budget.estimate_remaining_work(), options.budget.auto_work)
+    return WarmUp(min(work, _EXCLUSIVE_FRACTION * available), is_exclusive=True)
+
+
+def _run_lagrangian(state: SolverState[KMeansProblem], options: SolverOptions) -> ProgressIterator:
+    """With the same work for each point, a sample shows whether exact pricing would finish."""
+    problem, budget = state.problem, options.budget
+    is_uncertain = _should_use_batches(problem) and problem.n_features > MAX_LOW_DIMENSION
+    if options.method == "auto" and is_uncertain:
+        n_points = max(int(_PILOT_FRACTION * problem.n_points), _MIN_PILOT_POINTS)
+        work = min(budget.estimate_remaining_work(), _MAX_PILOT_EFFORT * budget.auto_work)
+        work *= min(_EXCLUSIVE_FRACTION * n_points / problem.n_points, _PILOT_FRACTION)
+        gap = yield from measure_sample_gap(state, run_column_generation, n_points, work)
+        if gap > _MAX_PILOT_GAP:
+            return
+    yield from run_column_generation(state)
 
 
 def _estimate_low_rank_warmup(state: SolverState[KMeansProblem], _: SolverOptions) -> WarmUp | None:
@@ -89,6 +106,12 @@ def _estimate_low_rank_warmup(state: SolverState[KMeansProblem], _: SolverOption
 def _estimate_batch_warmup(state: SolverState[KMeansProblem], _: SolverOptions) -> WarmUp | None:
     """Its first stage is not preemptible, so it needs no warm-up."""
     return WarmUp() if _should_use_batches(state.problem) else None
+
+
+def _run_sdp(state: SolverState[KMeansProblem], options: SolverOptions) -> ProgressIterator:
+    solver = cutting_plane.SDPNodeSolver(state, KMeansSDPRelaxation, budget=options.budget)
+    if solver.is_affordable():
+        yield from run_branch_and_bound(solver, select_kmeans_branching)
 
 
 def _solve_in_batches(
@@ -107,7 +130,7 @@ CLOSED_FORM = BoundingMethod[KMeansProblem](
 PORTFOLIO: tuple[BoundingMethod[KMeansProblem], ...] = (
     BoundingMethod(
         "prices",
-        lambda state, _: run_column_generation(state),
+        _run_lagrangian,
         _estimate_lagrangian_warmup,
         lagrangian.is_applicable,
         f"dense data of at most {lagrangian.MAX_FEATURES} features",
@@ -124,9 +147,7 @@ PORTFOLIO: tuple[BoundingMethod[KMeansProblem], ...] = (
     BoundingMethod("batches", _solve_in_batches, _estimate_batch_warmup),
     BoundingMethod(
         "sdp",
-        lambda state, _: run_branch_and_bound(
-            cutting_plane.SDPNodeSolver(state, KMeansSDPRelaxation), select_kmeans_branching
-        ),
+        _run_sdp,
         _estimate_sdp_warmup,
         lambda problem: problem.n_points <= cutting_plane.MAX_POINTS,
         f"at most {cutting_plane.MAX_POINTS:,} distinct rows",

@@ -18,7 +18,7 @@ from ..stages import Stage, drop_stage, run_stages
 from ..state import SolverState
 from .constraint_relaxation import has_inactive_constraints, solve_without_constraints
 from .enumeration_labels import find_optimal_labels
-from .grid_aggregation import solve_on_grids
+from .grid_aggregation import MAX_UNAGGREGATED_POINTS, solve_on_grids
 from .heuristics.initialization import (
     estimate_search_work,
     try_closed_form,
@@ -37,6 +37,9 @@ _MIN_SEARCH_WORK, _MAX_EXTRA_SEARCH_WORK = 0.2, 1.0
 
 # The portfolio's share for the primal search after that. Rounding improves the incumbent too.
 _SEARCH_SHARE = 0.1
+
+# The work for each point that batches need for a useful bound on data with heavy tails.
+WORK_PER_POINT = 2e-4
 
 # Stands in for Lloyd's iterations in the budget, where the clustering is given.
 _TYPICAL_ITERATIONS = 20
@@ -62,10 +65,13 @@ def _relax_constraints(
 
 def _aggregate_points(state: _State, options: SolverOptions, later: _Stages) -> WorkGenerator[bool]:
     """A search on a grid replaces the search on the points."""
-    if state.problem.constraints:
-        return False
     prove = partial(_run_portfolio, options=SolverOptions("prices"))
-    if has_searched := (yield from solve_on_grids(state, _run_swap_search, prove)):
+    solve = partial(solve_on_grids, search=_run_swap_search, prove=prove)
+    if state.problem.constraints:
+        is_large = state.problem.n_points > MAX_UNAGGREGATED_POINTS
+        yield from solve_without_constraints(state, solve) if is_large else ()
+        return False
+    if has_searched := (yield from solve(state)):
         yield from run_stages(drop_stage(later, _run_first_search), state, options)
     return has_searched
 
@@ -151,4 +157,5 @@ def solve(
         if not state.is_closed:
             try_spectral_bound(state)
     options.budget.search_work = estimate_search_work(problem, n_iter or _TYPICAL_ITERATIONS)
+    options.budget.required_work = WORK_PER_POINT * problem.n_points
     return run_solver(state, run_kmeans_stages(state, options, stages), original, options)

@@ -3,12 +3,14 @@
 It decides when to separate cuts, round, check a proof and stop.
 """
 
+import math
 from collections.abc import Callable
 from typing import Self
 
 import numpy as np
 
 from ..._utils.typing import Array
+from ..budget import Budget
 from ..convergence import StallDetector
 from ..cost_model import estimate_work
 from ..progress import Progress, ProgressIterator, WorkGenerator, count_work
@@ -32,6 +34,9 @@ _WORK_TO_FIRST_CHECK, _WORK_PER_CHECK = 1.0, 4.0
 # A check before the end must promise to narrow the gap to this fraction.
 _MIN_CHECKED_PROGRESS = 0.85
 
+# The last round leaves the budget for a check and for this many iterations.
+_RESERVED_ITERATIONS = 6
+
 # Rounding gets this fraction of the solver's work.
 _ROUNDING_FRACTION = 0.3
 
@@ -54,9 +59,22 @@ class SDPNodeSolver:
         state: SolverState,
         build_relaxation: Callable[[SolverState], SDPRelaxation],
         solver: DouglasRachfordSolver | None = None,
+        budget: Budget | None = None,
     ):
+        """With a ``budget``, the last round ends early enough for a check of its proof."""
         self.state, self._build_relaxation = state, build_relaxation
         self._solver, self._is_root = solver, solver is None
+        self._budget = budget or Budget(math.inf)
+
+    def is_affordable(self) -> bool:
+        """Whether the budget covers the setup, a check, and iterations of the same work."""
+        n_points = self.state.problem.n_points
+        work = estimate_setup_work(n_points) + estimate_check_work(n_points)
+        return 2.0 * work < self._budget.estimate_remaining_work()
+
+    def _is_check_overdue(self, iteration_work: float) -> bool:
+        reserve = estimate_check_work(self.solver.n_points) + _RESERVED_ITERATIONS * iteration_work
+        return self._budget.estimate_remaining_work() < reserve
 
     @property
     def solver(self) -> DouglasRachfordSolver:
@@ -77,6 +95,8 @@ class SDPNodeSolver:
             if with_cuts and iteration % _ITERATIONS_PER_SEPARATION == 0:
                 work += self.solver.separate_cuts(_CUTS_PER_POINT)
             yield Progress(work)
+            if self._is_check_overdue(work):
+                break
         estimate, work = self.solver.estimate_bound()
         yield Progress(work + self.solver.adapt_step_size())
         return estimate
@@ -97,8 +117,9 @@ class SDPNodeSolver:
             detector.add_estimate(estimate)
             cutoff = state.compute_integral_cutoff()
             has_stalled = detector.has_stalled(cutoff - detector.best_estimate)
+            is_last = self._is_check_overdue(work / _ITERATIONS_PER_ROUND)
             would_close = state.problem.round_up(estimate) >= state.target_bound
-            if not would_close and (
+            if not (would_close or is_last) and (
                 has_stalled or (self._is_root and work_done > 2.0 * work_at_rounding)
             ):
                 work_limit = _ROUNDING_FRACTION * (work_done - work_at_rounding)
@@ -107,6 +128,7 @@ class SDPNodeSolver:
             interval = (_WORK_PER_CHECK if work_at_check else _WORK_TO_FIRST_CHECK) * check_work
             is_due = self._is_root and work_done - work_at_check > interval
             gap, checked_gap = state.primal_bound - estimate, state.primal_bound - checked_bound
+            has_stalled |= is_last
             if would_close or has_stalled or (is_due and gap < _MIN_CHECKED_PROGRESS * checked_gap):
                 bound = state.update_dual_bound(solver.build_proof()).bound_estimate or 0.0
                 estimate_bias = 0.5 * max(raw_estimate - bound, 0.0)
