@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from ..._utils.jit import jit_fastmath
+from ..._utils.labels import renumber_labels
 from ..._utils.typing import Array
 from ...certificate.proof import Proof
 from ...certificate.sdp_dual import KMeansSDPProof, compute_clipped_gram
@@ -22,6 +23,9 @@ _STEP_SIZE, _CARDINALITY_DUAL = 4.0, 0.6
 
 # Multipliers are stored in 16 bits if that is expected to widen the gap by less than this fraction.
 _MAX_QUANTIZATION_LOSS = 0.02
+
+# The range of a point's margin to its second nearest center, in that unit for each cluster weight.
+_MIN_MARGIN, _MAX_MARGIN = 0.01, 4.0
 
 
 @jit_fastmath
@@ -57,16 +61,23 @@ class KMeansSDPRelaxation(SDPRelaxation):
         self.tuning = create_handler(problem).sdp_tuning
 
     def estimate_multiplier(self, pool_diagonal: Array | float) -> Array:
-        """It cancels the distances between clusters, less a Lagrangian dual for each point."""
+        """It cancels the distances between clusters, less a Lagrangian dual for each point.
+
+        That dual exceeds the point's cost by a share of the cardinality dual. A point near another
+        center gets a small share, which leaves up to half the gap of equal shares in a short run.
+        """
         problem, labels, scale = self.state.problem, self.state.incumbent, self.scale
-        totals = np.bincount(labels, problem.weights)[labels]
-        indicators = (labels[:, None] == np.arange(labels.max() + 1)) * scale[:, None]
-        sums = (self.objective_matrix @ indicators)[np.arange(len(labels)), labels]
-        mean_distances = -2.0 * sums / (scale * totals)
-        variances = 0.5 * np.bincount(labels, problem.weights * mean_distances)[labels] / totals
-        cardinality_dual = _CARDINALITY_DUAL * self._cost / problem.n_clusters
-        mean_distances -= pool_diagonal / totals
-        duals = -0.5 * scale * (mean_distances - variances + cardinality_dual / totals)
+        labels, unit = renumber_labels(labels), self._cost / problem.n_clusters
+        totals, assigned = np.bincount(labels, problem.weights), (np.arange(len(labels)), labels)
+        indicators = (labels[:, None] == np.arange(len(totals))) * scale[:, None]
+        distances = -2.0 * (self.objective_matrix @ indicators) / np.outer(scale, totals)
+        distances -= 0.5 * np.bincount(labels, problem.weights * distances[assigned]) / totals
+        costs, distances[assigned] = distances[assigned], np.inf
+        margins = (distances.min(axis=1) - costs) * totals[labels] / unit
+        shares = np.sqrt(np.fmin(np.fmax(margins, _MIN_MARGIN), _MAX_MARGIN))
+        shares /= np.bincount(labels, problem.weights * shares)[labels]
+        costs += _CARDINALITY_DUAL * unit * shares - pool_diagonal / totals[labels]
+        duals = -0.5 * scale * costs
         multiplier = np.c_[duals, scale] @ np.array([scale, duals])
         multiplier -= self.objective_matrix
         return np.maximum(multiplier, 0.0, out=multiplier)

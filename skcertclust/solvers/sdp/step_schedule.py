@@ -17,7 +17,7 @@ from .douglas_rachford import DouglasRachfordSolver
 from .relaxation import SDPRelaxation
 
 # The step size, in units of the relaxation's, at these fractions of the budget.
-_FRACTIONS, _STEP_SIZES = (0.0, 0.6, 1.0), (0.25, 0.75, 0.17)
+_FRACTIONS, _STEP_SIZES = (0.0, 0.5, 1.0), (0.5, 0.7, 0.12)
 
 # A change of the step size takes a pass over the matrices, so smaller ones wait.
 _MIN_LOG_CHANGE = 0.15
