@@ -103,14 +103,14 @@ def _estimate_distance_work(problem: KMeansProblem) -> float:
 
 
 def _run_sdp(
-    batch: SolverState[KMeansProblem], work_limit: float, expected_gap: float = 0.0, **limits: Any
+    batch: SolverState[KMeansProblem], work_limit: float, expected_gap: float, **limits: Any
 ) -> RunStatistics:
     problem = batch.problem
     if problem.n_points <= problem.n_clusters or batch.is_closed:
         return RunStatistics(0, 0, 0.0)
     work = _estimate_distance_work(problem) * problem.n_points**2
     statistics = solve_within_budget(
-        KMeansSDPRelaxation(batch, expected_gap), work_limit - work, **limits
+        KMeansSDPRelaxation(batch, expected_gap), work_limit - work, expected_gap, **limits
     )
     return statistics._replace(work=statistics.work + work)
 
@@ -136,7 +136,9 @@ def _run_pilot(
     search_work, solved = sum(map(_run_local_search, states)), states[:_N_PILOT_BATCHES]
     for batch, seed in zip(solved, state.rng.integers(2**31, size=_N_LOSS_BATCHES)):
         batch.rng = np.random.default_rng(seed)
-    solve = partial(_run_sdp, work_limit=math.inf, max_iterations=PILOT_ITERATIONS)
+    solve = partial(
+        _run_sdp, work_limit=math.inf, expected_gap=USEFUL_GAP, max_iterations=PILOT_ITERATIONS
+    )
     results = map_in_threads(solve, solved)
     yield Progress(search_work + sum(result.work for result in results) / PARALLEL_SPEEDUP)
 

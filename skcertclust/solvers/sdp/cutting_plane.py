@@ -88,12 +88,12 @@ class SDPNodeSolver:
             )
         return self._solver
 
-    def _run_round(self, with_cuts: bool) -> WorkGenerator[float]:
+    def _run_round(self, with_cuts: bool, relative_gap: float) -> WorkGenerator[float]:
         """Returns the bound estimate."""
         for iteration in range(1, _ITERATIONS_PER_ROUND + 1):
             work = self.solver.run_iteration()
             if with_cuts and iteration % _ITERATIONS_PER_SEPARATION == 0:
-                work += self.solver.separate_cuts(_CUTS_PER_POINT)
+                work += self.solver.separate_cuts(_CUTS_PER_POINT, relative_gap)
             yield Progress(work)
             if self._is_check_overdue(work):
                 break
@@ -112,7 +112,9 @@ class SDPNodeSolver:
         work_done = work_at_check = work_at_rounding = checked_bound = estimate_bias = 0.0
         has_stalled = False
         while not has_stalled:
-            raw_estimate, work = yield from count_work(self._run_round(with_cuts))
+            is_coarse = self._is_root and not solver.relaxation.has_unit_diagonal
+            relative_gap = is_coarse * (1.0 - max(detector.best_estimate, 0.0) / state.primal_bound)
+            raw_estimate, work = yield from count_work(self._run_round(with_cuts, relative_gap))
             work_done, estimate = work_done + work, raw_estimate - estimate_bias
             detector.add_estimate(estimate)
             cutoff = state.compute_integral_cutoff()

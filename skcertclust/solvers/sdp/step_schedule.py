@@ -13,7 +13,7 @@ import numpy as np
 from ..._utils.threads import check_not_canceled
 from ..cost_model import estimate_work
 from .cutting_plane import estimate_check_work, estimate_setup_work
-from .douglas_rachford import DouglasRachfordSolver
+from .douglas_rachford import COARSE_GAP, DouglasRachfordSolver
 from .relaxation import SDPRelaxation
 
 # The step size, in units of the relaxation's, at these fractions of the budget.
@@ -22,7 +22,7 @@ _FRACTIONS, _STEP_SIZES = (0.0, 0.5, 1.0), (0.5, 0.7, 0.12)
 # A change of the step size takes a pass over the matrices, so smaller ones wait.
 _MIN_LOG_CHANGE = 0.15
 
-_ITERATIONS_PER_SEPARATION, _CUTS_PER_POINT = 3, 3
+_ITERATIONS_PER_SEPARATION, _CUTS_PER_POINT = 4, 5
 
 # The bound is estimated at this iteration and each double of it, to stop early on easy data.
 _FIRST_ESTIMATE = 24
@@ -40,7 +40,7 @@ def estimate_iteration_work(n_points: float, rank: float) -> float:
     return estimate_work(
         python_calls=140,
         array_elements=0.7 * n_points**2,
-        scalar_ops=900 * n_points + n_points**2,
+        scalar_ops=700 * n_points + 0.6 * n_points**2,
         float32_flops=n_points**2 * (3.4 * width + 70) + 14.0 * n_points * width**2,
         eigensolver_size=1.15 * width,
     )
@@ -49,6 +49,7 @@ def estimate_iteration_work(n_points: float, rank: float) -> float:
 def solve_within_budget(
     relaxation: SDPRelaxation,
     work_limit: float,
+    expected_gap: float,
     *,
     seconds: float = np.inf,
     max_iterations: float = np.inf,
@@ -72,9 +73,9 @@ def solve_within_budget(
             work += solver.set_step_size(float(step_size))
         work += (iteration_work := solver.run_iteration())
         if n_iterations % _ITERATIONS_PER_SEPARATION == 0:
-            work += solver.separate_cuts(_CUTS_PER_POINT)
+            work += solver.separate_cuts(_CUTS_PER_POINT, expected_gap)
         n_iterations += 1
-        if n_iterations == next_estimate:
+        if n_iterations == next_estimate and expected_gap <= COARSE_GAP:
             estimate, estimate_work = solver.estimate_bound()
             work, next_estimate = work + estimate_work, 2 * next_estimate
             if estimate >= state.target_bound:

@@ -227,6 +227,7 @@ class TriangleCutPool:
         panels: RowPanels,
         rng: np.random.Generator,
         level_type: type = np.int32,
+        min_violation: float = _MIN_VIOLATION,
     ) -> float:
         """Drop the inactive cuts, and add up to ``max_new`` that Z violates. Returns the work.
 
@@ -237,12 +238,10 @@ class TriangleCutPool:
         factors = np.sqrt(unit) / self._scale
         levels: Array = np.empty(Z.shape, dtype=level_type)
         panels.map_ranges(lambda *rows: _quantize_rows(Z, factors, levels, *rows))
-        threshold = int(
-            np.fmax(_MIN_VIOLATION * unit * np.median(diagonal), _MIN_LEVELS[level_type])
-        )
+        threshold = np.fmax(min_violation * unit * np.median(diagonal), _MIN_LEVELS[level_type])
         pairs = np.empty((n_points, n_tries, 2), dtype=np.int64)
         violations = np.zeros((n_points, n_tries), dtype=np.float32)
-        arguments = levels, rng.permutation(n_points), threshold, pairs, violations
+        arguments = levels, rng.permutation(n_points), int(threshold), pairs, violations
         n_scans = sum(panels.map_ranges(lambda *rows: _find_violated_cuts(*arguments, *rows)))
         is_selected = violations > np.partition(violations.ravel(), ~max_new)[~max_new]
         capacity = len(self) + max_new + 1
