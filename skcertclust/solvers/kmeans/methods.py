@@ -59,6 +59,10 @@ def _should_use_batches(problem: KMeansProblem) -> bool:
     return problem.n_points > _MIN_BATCHED_POINTS
 
 
+def _needs_pilot(problem: KMeansProblem) -> bool:
+    return _should_use_batches(problem) and problem.n_features > MAX_LOW_DIMENSION
+
+
 def _estimate_sdp_warmup(state: SolverState[KMeansProblem], _: SolverOptions) -> WarmUp:
     """The work of its first bound, unless batches stand in for it."""
     if _should_use_batches(state.problem):
@@ -78,7 +82,8 @@ def _estimate_lagrangian_warmup(
         return None
     if dimension > _LOW_DIMENSION and not _should_use_batches(problem):
         return _estimate_sdp_warmup(state, options)
-    work = estimate_work(python_calls=10_000, scalar_ops=1e5 * problem.n_points * max(d, 4))
+    work = estimate_work(python_calls=10_000, scalar_ops=4e5 * problem.n_points)  # closes most gaps
+    work = np.inf if _needs_pilot(problem) else work
     available = min(options.budget.estimate_remaining_work(), options.budget.auto_work)
     return WarmUp(min(work, _EXCLUSIVE_FRACTION * available), is_exclusive=True)
 
@@ -86,8 +91,7 @@ def _estimate_lagrangian_warmup(
 def _run_lagrangian(state: SolverState[KMeansProblem], options: SolverOptions) -> ProgressIterator:
     """With the same work for each point, a sample shows whether exact pricing would finish."""
     problem, budget = state.problem, options.budget
-    is_uncertain = _should_use_batches(problem) and problem.n_features > MAX_LOW_DIMENSION
-    if options.method == "auto" and is_uncertain:
+    if options.method == "auto" and _needs_pilot(problem):
         n_points = max(int(_PILOT_FRACTION * problem.n_points), _MIN_PILOT_POINTS)
         work = min(budget.estimate_remaining_work(), _MAX_PILOT_EFFORT * budget.auto_work)
         work *= min(_EXCLUSIVE_FRACTION * n_points / problem.n_points, _PILOT_FRACTION)

@@ -47,7 +47,7 @@ _ITERATIONS_PER_ROTATION = 4
 # The initial V is the cluster indicators plus smoothed noise of this norm.
 _INITIAL_NOISE = 2.0
 
-_CUTS_PER_POINT, _TRIES_PER_POINT = 6, 12
+_CUTS_PER_POINT, _TRIES_PER_POINT, _MIN_VIOLATION = 6, 12, 5e-4
 
 # The norm of the noise added to V, the step size and the momentum of `_optimize_diagonal`.
 _DIAGONAL_NOISE, _DIAGONAL_STEP_SIZE, _DIAGONAL_MOMENTUM = 0.04, 0.64, 0.77
@@ -300,7 +300,7 @@ class BurerMonteiroSolver:
         panels.map_ranges(partial(compute_gram_panel, self.factor, out=matrix))
         if separates:
             limits = _CUTS_PER_POINT * self.n_points, _TRIES_PER_POINT
-            work = self.cuts.separate_cuts(matrix, *limits, panels, self._rng, np.int16)
+            work = self.cuts.separate_cuts(matrix, *limits, panels, self._rng, _MIN_VIOLATION)
         rate = parameters.multiplier_rate
         cut_duals = self.cuts.update_multipliers(matrix, parameters.cut_penalty, rate)
         arguments = matrix, self._weights, self._multiplier, self._scale_penalty(parameters), rate

@@ -22,7 +22,7 @@ from ...certificate.proof import Proof
 from ..cost_model import estimate_work
 from .panels import RowPanels, compute_gram_panel
 from .relaxation import SDPRelaxation
-from .triangle_cuts import TriangleCutPool
+from .triangle_cuts import MIN_VIOLATION, TriangleCutPool
 
 _OVERRELAXATION = 1.7
 _HILDRETH_PASSES = 3
@@ -198,12 +198,12 @@ class DouglasRachfordSolver:
 
     def separate_cuts(self, cuts_per_point: int, relative_gap: float) -> float:
         """Call it right after an iteration, while the scratch matrix holds Z."""
-        is_coarse, Z = relative_gap > COARSE_GAP, self._scratch
-        n_tries = cuts_per_point * (_COARSE_TRIES_PER_CUT if is_coarse else _TRIES_PER_CUT)
-        precision = (np.int16, _COARSE_VIOLATION) if is_coarse else ()
-        work, rng = sum(pool.separate_cuts(Z) for pool in self._pools), self.relaxation.state.rng
+        is_coarse, Z, rng = relative_gap > COARSE_GAP, self._scratch, self.relaxation.state.rng
         max_new = cuts_per_point * self.n_points
-        return work + self.cuts.separate_cuts(Z, max_new, n_tries, self._panels, rng, *precision)
+        n_tries = cuts_per_point * (_COARSE_TRIES_PER_CUT if is_coarse else _TRIES_PER_CUT)
+        violation = _COARSE_VIOLATION if is_coarse else MIN_VIOLATION
+        work = sum(pool.separate_cuts(Z) for pool in self._pools)
+        return work + self.cuts.separate_cuts(Z, max_new, n_tries, self._panels, rng, violation)
 
     def set_step_size(self, step_size: float) -> float:
         """Keep the primal iterate and the multiplier as they are."""

@@ -16,8 +16,8 @@ from .panels import RowPanels
 # A is scaled to integers with this largest diagonal entry, since integer maxima vectorize.
 _MAX_LEVELS: dict[type, float] = {np.int32: 2.0**28, np.int16: 2.0**13}
 
-# A cut must be violated by _MIN_VIOLATION times the median diagonal entry, and by _MIN_LEVELS.
-_MIN_VIOLATION = 1e-4
+# A cut must be violated by MIN_VIOLATION times the median diagonal entry, and by _MIN_LEVELS.
+MIN_VIOLATION = 1e-4
 _MIN_LEVELS: dict[type, int] = {np.int32: 64, np.int16: 4}
 
 # A slack cut's multiplier decays geometrically. Below this many penalties it is set to 0.
@@ -226,19 +226,21 @@ class TriangleCutPool:
         n_tries: int,
         panels: RowPanels,
         rng: np.random.Generator,
-        level_type: type = np.int32,
-        min_violation: float = _MIN_VIOLATION,
+        min_violation: float = MIN_VIOLATION,
     ) -> float:
         """Drop the inactive cuts, and add up to ``max_new`` that Z violates. Returns the work.
 
-        With ``level_type=np.int16``, the search is coarser and takes half the time and memory.
+        If 16 bits resolve ``min_violation``, the search takes half the time and memory.
         """
         n_points, diagonal = len(Z), Z.diagonal() / self._scale**2
-        unit = _MAX_LEVELS[level_type] / diagonal.max(initial=1e-30)
+        max_entry, violation = diagonal.max(initial=1e-30), min_violation * np.median(diagonal)
+        is_coarse = violation * _MAX_LEVELS[np.int16] >= _MIN_LEVELS[np.int16] * max_entry
+        level_type = np.int16 if is_coarse else np.int32
+        unit = _MAX_LEVELS[level_type] / max_entry
         factors = np.sqrt(unit) / self._scale
         levels: Array = np.empty(Z.shape, dtype=level_type)
         panels.map_ranges(lambda *rows: _quantize_rows(Z, factors, levels, *rows))
-        threshold = np.fmax(min_violation * unit * np.median(diagonal), _MIN_LEVELS[level_type])
+        threshold = np.fmax(violation * unit, _MIN_LEVELS[level_type])
         pairs = np.empty((n_points, n_tries, 2), dtype=np.int64)
         violations = np.zeros((n_points, n_tries), dtype=np.float32)
         arguments = levels, rng.permutation(n_points), int(threshold), pairs, violations
