@@ -178,7 +178,7 @@ class Certificate(Claims):
     @property
     def size_limits(self) -> tuple[int, int] | None:
         """``(size_min, size_max)`` in samples, if the bound holds only within those limits."""
-        return self.statement.get_size_limits()
+        return getattr(self.statement, "size_limits", None)
 
     @property
     def method(self) -> str:

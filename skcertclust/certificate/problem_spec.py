@@ -74,10 +74,6 @@ class ProblemSpec(FrozenRecord):
         """The validated constraints on the samples, as `build_problem` passes them on."""
         return ()
 
-    def get_size_limits(self) -> tuple[int, int] | None:
-        """`Certificate.size_limits`."""
-        return None
-
     def is_partition_cost(self, gap: float) -> bool:
         """Whether an objective with this gap can be the cost of an optimal partition."""
         return True

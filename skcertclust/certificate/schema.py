@@ -103,7 +103,7 @@ RECORD_TYPES = {
     ),
     "chunked-closed-form": define_record(ChunkedClosedFormProof, "centers"),
     "chunked-lattice": define_record(ChunkedGridProof, "spacing rest:subproof"),
-    "chunked-parts": define_record(ShardsProof, "proofs"),
+    "chunked-parts": define_record(ShardsProof, "proofs copies"),
     "correlation-closed-form": define_record(
         correlation_closed_form.CorrelationClosedFormProof, "labels"
     ),
@@ -146,7 +146,7 @@ _ADDED_KEYS: dict[int, dict[str, dict[str, Any]]] = {
         "kmeans-lattice": {"min_weight": 0.0},
     },
     3: dict.fromkeys(("kmeans", "kmeans-limited", "kmeans-chunked"), _NO_COLUMNS)
-    | {"correlation": _NO_COLUMNS | {"rounds_integers": True}},
+    | {"correlation": _NO_COLUMNS | {"rounds_integers": True}, "chunked-parts": {"copies": None}},
 }
 
 

@@ -36,7 +36,7 @@ class Budget:
     required_work: float = 0.0  # for a useful bound, which raises the limit of effort="auto"
     max_auto_work: float = MAX_AUTO_WORK
     work_done: float = 0.0
-    has_skipped_steps: bool = False  # whether a method has ended early because of the deadline
+    has_skipped_steps: bool = False  # whether a method has ended early because of a limit
     n_shards: int = 1  # of chunked samples, each of which gets the whole effort
 
     def __getstate__(self) -> dict[str, Any]:
@@ -111,6 +111,10 @@ class Budget:
         """Whether a step of this duration, started now, keeps to the time limit."""
         grace = _GRACE_SECONDS + _GRACE_FRACTION * (self.time_limit or 0.0)
         return seconds <= self.remaining_seconds + grace
+
+    def get_tighter_limit(self) -> str:
+        """The name of the parameter that leaves less work."""
+        return "time_limit" if self.estimate_remaining_work() < self.remaining_work else "effort"
 
     def get_exhausted_limit(self) -> str | None:
         """The name of the parameter whose limit is reached, if any."""

@@ -81,7 +81,7 @@ def run_solver(
             if context.should_stop(get_result):
                 return "callback"
             if (progress := next(steps, None)) is None:
-                return "time_limit" if budget.has_skipped_steps else "stalled"
+                return budget.get_tighter_limit() if budget.has_skipped_steps else "stalled"
             budget.work_done += progress.work
             if (row := get_history_row())[1:] != history[-1][1:]:
                 history.append(row)

@@ -125,6 +125,7 @@ def test_feasible_sdp_dual_with_blocked_cholesky_gives_a_true_bound(decades, mon
         proof_generators.generate_branch_proof,
         proof_generators.generate_decomposition_proof,
         proof_generators.generate_weight_splitting_proof,
+        proof_generators.generate_graded_splitting_proof,
     ],
 )
 def test_subproofs_in_threads_give_the_serial_bound(generate_proof, decades, monkeypatch):

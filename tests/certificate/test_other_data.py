@@ -125,3 +125,11 @@ def test_a_bound_above_the_objective_is_an_error(monkeypatch):
     for call in (CertifiedKMeans(2).fit, certificate.verify):
         with pytest.raises(CertificateError, match=r"bound 1\.00000001 exceeds the cost 1\.0"):
             call(rows)
+
+
+def test_negligible_weights_get_no_tolerance_of_the_cost_zero():
+    X, weights = np.array([[0.0], [1.0], [5.0]]), np.array([1.0, 1e-100, 1.0])
+    certificate = CertifiedKMeans(2).fit(X, sample_weight=weights).certificate_
+    assert certificate.objective == pytest.approx(1e-100, rel=1e-9, abs=0.0)
+    with pytest.raises(CertificateError, match="objective"):
+        certificate.verify(X, weights * [1.0, 3.0, 1.0])

@@ -1,6 +1,8 @@
 """Extreme values, inconsistent graphs and later changes, for k-means on Dask arrays."""
 
 import itertools
+from dataclasses import replace
+from fractions import Fraction
 
 import dask
 import dask.array as da
@@ -8,7 +10,11 @@ import exact_oracle
 import numpy as np
 import pytest
 
-from skcertclust import CertifiedKMeans, certify_kmeans
+from skcertclust import CertificateError, CertifiedKMeans, certify_kmeans
+from skcertclust.certificate.checker import Checker
+from skcertclust.certificate.chunked.shards import ShardsProof
+from skcertclust.certificate.chunked.spec import ChunkedKMeansSpec
+from skcertclust.certificate.kmeans.enumeration import KMeansEnumerationProof
 
 UNIFORM = np.random.default_rng(0).random((30, 2))
 SEPARATED = UNIFORM + 10.0 * (np.arange(30) % 3)[:, None]
@@ -124,3 +130,52 @@ def test_transform_is_unaffected_by_empty_chunks(dtype):
     X, model = (3.0 * UNIFORM).astype(int).astype(dtype), CertifiedKMeans(3).fit(SEPARATED)
     distances = model.transform(to_dask(X, (0, 10, 0, 20))).compute()
     np.testing.assert_array_equal(distances, model.transform(X), strict=True)
+
+
+def test_centers_whose_cost_underflows_are_certified():
+    X = da.from_array(np.array([[1e-290], [0.0]]))
+    certificate = certify_kmeans(X, centers=np.zeros((2, 1)), sample_weight=1e-150)
+    assert certificate.lower_bound == 0.0 < certificate.objective
+
+
+def fit_outlier_shards(X, **parameters):
+    with dask.config.set({"array.chunk-size": 8 * len(X) * (X.shape[1] + 6)}):
+        model = CertifiedKMeans(3, effort=0.05, random_state=0, **parameters)
+        return model.fit(da.from_array(X, chunks=(70, -1))).certificate_
+
+
+def make_blobs_with_outlier():
+    X = np.random.default_rng(0).normal(size=(400, 6))
+    X[::2, 0] += 6.0
+    X[17] += 100.0
+    return X
+
+
+def test_all_shards_share_an_outlier():
+    certificate = fit_outlier_shards(X := make_blobs_with_outlier())
+    assert len(certificate.proof.proofs) == 4
+    assert [17, 4] in certificate.proof.copies.tolist()
+    assert certificate.gap < 0.06  # in one shard alone, it frees a center in the others: 12%
+    assert certificate.verify(X) == certificate.lower_bound
+
+
+@pytest.mark.parametrize(
+    "copies", [[[17, 4], [17, 4]], [[17, 5]], [[17, 0]], [[400, 4]], [[17, 3]], [[18, 4]], None]
+)
+def test_altered_copies_do_not_verify(copies):
+    certificate = fit_outlier_shards(X := make_blobs_with_outlier())
+    proof = replace(certificate.proof, copies=copies and np.array(copies))
+    with pytest.raises(CertificateError):
+        replace(certificate, proof=proof).verify(X)
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_copied_rows_bound_the_exact_optimum_at_any_scale(seed):
+    rng = np.random.default_rng(seed)
+    X = rng.normal(size=(7, 2)) * 10.0 ** rng.choice([0, 0, -9, -40], (7, 1))
+    weights = 10.0 ** rng.choice([0, -1, -20], 7) * rng.choice([1.0, 1e-300])
+    copies = np.c_[np.sort(rng.permutation(7)[:3]), rng.integers(1, 3, 3)]
+    spec = ChunkedKMeansSpec(7, 2, None)
+    proof = ShardsProof((KMeansEnumerationProof(),) * 2, copies)
+    bound = spec.check_root_proof(proof, spec.build_problem(X, weights), Checker()).bound
+    assert Fraction(bound) <= exact_oracle.enumerate_kmeans_costs(X, 2, weights).find_optimum().cost

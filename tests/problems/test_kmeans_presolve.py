@@ -58,7 +58,7 @@ ROUNDED_CASES = {
     "kmeans-closed-form": (lambda: golden_files.BALLS, {"n_clusters": 3}),
     "kmeans-lattice": (make_pixels, {"n_clusters": 4, "effort": 0.05}),
     "kmeans-outliers": (make_outlier_samples, {"n_clusters": 4, "effort": 0.15}),
-    "kmeans-batches": (lambda: WINE, {"n_clusters": 3, "method": "batches", "effort": 0.03}),
+    "kmeans-graded-batches": (lambda: WINE, {"n_clusters": 3, "method": "batches", "effort": 0.03}),
     "branch": (
         lambda: np.random.default_rng(0).random((30, 8)),
         {"n_clusters": 6, "method": "sdp", "gap_tol": 1e-5, "effort": 0.3},

@@ -1,5 +1,6 @@
 """The batch bound: its plan, its batches, its proof, and its independence of the threads."""
 
+from dataclasses import replace
 from fractions import Fraction
 
 import exact_oracle
@@ -8,15 +9,23 @@ import pytest
 from sklearn.datasets import make_blobs
 from threadpoolctl import threadpool_limits
 
-from skcertclust import CertifiedKMeans
+from skcertclust import CertificateError, CertifiedKMeans
 from skcertclust._utils.threads import map_in_threads
 from skcertclust.certificate.checker import Checker
 from skcertclust.certificate.kmeans.enumeration import KMeansEnumerationProof
 from skcertclust.certificate.kmeans.lagrangian import ExactPricingSolver, KMeansLagrangianProof
-from skcertclust.certificate.kmeans.weight_splitting import WeightSplittingProof
+from skcertclust.certificate.kmeans.weight_splitting import (
+    GradedSplittingProof,
+    WeightSplittingProof,
+    build_batch,
+)
 from skcertclust.problems.kmeans.problem import KMeansProblem
 from skcertclust.solvers.budget import Budget
-from skcertclust.solvers.kmeans.anticlustering import embed_points, split_into_anticlusters
+from skcertclust.solvers.kmeans.anticlustering import (
+    choose_levels,
+    embed_points,
+    split_into_anticlusters,
+)
 from skcertclust.solvers.kmeans.batch_balancing import balance_batches
 from skcertclust.solvers.kmeans.batch_planning import GapModel, select_plan
 from skcertclust.solvers.progress import run_to_completion
@@ -36,21 +45,32 @@ def test_a_plan_keeps_its_limit_and_trades_loss_against_iterations():
     assert plan_batches(0.1, 0.01, 2.0).n_halvings < plan_batches(0.001, 0.05, 2.0).n_halvings
 
 
-def test_batches_partition_the_points_and_keep_the_cluster_means():
+def test_batches_share_out_the_weights_and_keep_the_cluster_means():
     problem, rng = KMeansProblem(SAMPLES, np.ones(1700), 4), np.random.default_rng(0)
     cost = problem.compute_cost(LABELS)
     embedding = run_to_completion(embed_points(problem, LABELS, cost))
     batches = run_to_completion(split_into_anticlusters(embedding, 3))
-    balanced = run_to_completion(balance_batches(embedding, batches.own, 0.05, rng))
+    balanced = run_to_completion(balance_batches(embedding, batches, 0.05, rng))
 
-    def compute_loss(parts):
-        return cost - sum(problem.select_points(p).compute_cost(LABELS[p]) for p in parts)
+    def compute_loss(indices, n_copies):
+        return cost - sum(
+            build_batch(problem, i, n_copies).compute_cost(LABELS[i]) for i in indices
+        )
 
-    assert sorted(np.concatenate([*balanced, batches.shared])) == list(range(1700))
-    assert list(map(len, balanced)) == list(map(len, batches.own))
-    assert not np.array_equal(np.concatenate(balanced), np.concatenate(batches.own))
-    random_loss = compute_loss(np.array_split(rng.permutation(1700), 8))
-    assert max(compute_loss(batches.own), compute_loss(balanced)) < 0.3 * random_loss
+    np.testing.assert_array_equal(np.bincount(np.concatenate(balanced.indices)), batches.n_copies)
+    assert list(map(len, balanced.indices)) == list(map(len, batches.indices))
+    assert not np.array_equal(np.concatenate(balanced.indices), np.concatenate(batches.indices))
+    random_loss = compute_loss(np.array_split(rng.permutation(1700), 8), np.ones(1700, dtype=int))
+    assert max(compute_loss(*batches), compute_loss(*balanced)) < 0.3 * random_loss
+
+
+def test_copies_follow_the_sensitivities_within_the_growth_limit():
+    sensitivities = np.random.default_rng(0).pareto(1.2, 5000)
+    levels = choose_levels(sensitivities, 5)
+    assert (np.diff(levels[np.argsort(sensitivities)]) >= 0).all()
+    assert set(levels) == set(range(6))
+    assert 1.12 < np.mean(2**levels) <= 1.15
+    assert not choose_levels(np.ones(5000), 5).any()
 
 
 def test_a_tiny_distant_cluster_is_shared_by_all_batches():
@@ -59,7 +79,9 @@ def test_a_tiny_distant_cluster_is_shared_by_all_batches():
     certificate = model.fit(X).certificate_
     points = certificate.statement.presolve.point_of_sample[-2:]
     assert len(certificate.proof.proofs) > 2
-    assert (certificate.proof.subproblem_labels[points] == -1).all()
+    assert (
+        np.bincount(certificate.proof.point_indices)[points] == len(certificate.proof.proofs)
+    ).all()
     assert certificate.verify(X) > 0.97 * certificate.objective
 
 
@@ -85,6 +107,32 @@ def test_split_weights_bound_the_exact_optimum_at_any_scale(seed):
     proof = WeightSplittingProof(labels, (KMeansEnumerationProof(),) * n_batches)
     bound = Checker(verifying=True).check_proof(proof, KMeansProblem(X, weights, 2)).bound
     assert Fraction(bound) <= exact_oracle.enumerate_kmeans_costs(X, 2, weights).find_optimum().cost
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_graded_weights_bound_the_exact_optimum_at_any_scale(seed):
+    rng = np.random.default_rng(seed)
+    X = rng.normal(size=(7, 2)) * 10.0 ** rng.choice([0, 0, -9, -40], (7, 1))
+    weights = 10.0 ** rng.choice([0, -1, -20], 7)
+    optimum = exact_oracle.enumerate_kmeans_costs(X, 2, weights).find_optimum().cost
+
+    def compute_bound(indices):
+        proof = GradedSplittingProof(indices, np.full(3, 7), (KMeansEnumerationProof(),) * 3)
+        return Checker(verifying=True).check_proof(proof, KMeansProblem(X, weights, 2)).bound
+
+    assert Fraction(compute_bound(rng.integers(7, size=21))) <= optimum
+    # With every point in every batch, nothing is lost but the rounding error.
+    assert optimum * (1 - Fraction(1, 10**12)) <= compute_bound(np.tile(np.arange(7), 3)) <= optimum
+
+
+def test_repeating_the_best_batch_of_a_proof_does_not_count_its_weights_twice():
+    certificate = CertifiedKMeans(4, method="batches", effort=0.1).fit(SAMPLES).certificate_
+    proof, size = certificate.proof, certificate.proof.sizes[0]
+    repeated = GradedSplittingProof(
+        np.tile(proof.point_indices[:size], 50), np.full(50, size), proof.proofs[:1] * 50
+    )
+    with pytest.raises(CertificateError, match="the proof gives"):
+        replace(certificate, proof=repeated, check_work=100.0).verify(SAMPLES)
 
 
 def test_pricing_on_several_stacks_finds_the_same_maximum_as_one(monkeypatch):

@@ -18,7 +18,7 @@ from skcertclust.certificate.correlation.edge_contraction import EdgeContraction
 from skcertclust.certificate.kmeans.grid_aggregation import GridAggregationProof
 from skcertclust.certificate.kmeans.low_rank_dual import LowRankDualProof
 from skcertclust.certificate.kmeans.outlier_reduction import OutlierProof
-from skcertclust.certificate.kmeans.weight_splitting import WeightSplittingProof
+from skcertclust.certificate.kmeans.weight_splitting import GradedSplittingProof
 from skcertclust.datasets import make_noisy_correlation
 from skcertclust.solvers import parallel
 from skcertclust.solvers.budget import Budget
@@ -57,8 +57,8 @@ def assert_same(first, second):
 @pytest.mark.parametrize(
     ("method", "proof_type", "max_gap"),
     [
-        ("auto", WeightSplittingProof, 0.005),
-        ("batches", WeightSplittingProof, 0.005),
+        ("auto", GradedSplittingProof, 0.005),
+        ("batches", GradedSplittingProof, 0.005),
         ("factored", LowRankDualProof, 0.06),
     ],
 )

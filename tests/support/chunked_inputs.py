@@ -17,8 +17,6 @@ from skcertclust.certificate.chunked.shards import ShardsProof
 from skcertclust.certificate.chunked.spec import ChunkedKMeansSpec
 from skcertclust.certificate.kmeans import grid_aggregation
 from skcertclust.certificate.kmeans.low_rank_dual import SpectralProof
-from skcertclust.problems.chunked.samples import compute_shard_rows
-from skcertclust.problems.kmeans.original import OriginalKMeansProblem
 
 CHUNK_FORMS = ("float64", "mixed dtypes", "mixed dtypes", "column blocks", "changing", "changing")
 
@@ -125,13 +123,13 @@ class ChunkedKMeansInput(KMeansInput):
             if corners.n_points > 8:
                 return ChunkedGridProof(spacing, SpectralProof())
             return ChunkedGridProof(spacing, proof_generators.generate_proof(corners, rng, 1))
-        n_shards, proofs = min(self._n_shards, self.size), []
-        weights = np.ones(self.size) if self.weights is None else self.weights
-        for shard in range(n_shards):
-            rows = compute_shard_rows(np.arange(self.size // n_shards), shard, n_shards)
-            if not weights[rows].any():
-                proofs.append(SpectralProof())
-                continue
-            shard_problem = OriginalKMeansProblem(self.X[rows], weights[rows], self.k).problem
-            proofs.append(proof_generators.generate_proof(shard_problem, rng, 1))
-        return ShardsProof(tuple(proofs))
+        n_shards = min(self._n_shards, self.size)
+        rows = np.sort(rng.permutation(self.size)[: rng.integers(self.size // n_shards + 1)])[:2]
+        copies = np.c_[rows, rng.integers(1, n_shards + 1, len(rows))]
+        proofs = [
+            SpectralProof()
+            if shard is None
+            else proof_generators.generate_proof(shard.problem, rng, 1)
+            for _, shard in problem.map_shards([lambda shard: shard] * n_shards, copies)
+        ]
+        return ShardsProof(tuple(proofs), copies)

@@ -143,6 +143,9 @@ FITTED_CASES = {
     "kmeans-batches": define_kmeans(
         make_uniform(1000, 10) / (make_uniform(1000, 1) + 0.01), method="batches", effort=0.04
     ),
+    "kmeans-graded-batches": define_kmeans(
+        make_uniform(600, 10) / (make_uniform(600, 1) + 0.01), method="batches", effort=0.02
+    ),
     "kmeans-quantized": define_kmeans(make_uniform(800, 30), method="batches", effort=0.045),
     "kmeans-outliers": FittedCase(
         np.r_[make_uniform(500, 2), [[1e9, 0.0], [0.0, -1e7]]], fit_outliers

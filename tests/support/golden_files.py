@@ -142,9 +142,16 @@ GOLDEN_CASES = {
         ROWS_WITH_OUTLIER,
         3,
     ),
+    "kmeans-graded-batches": _make_kmeans_case(
+        lambda *given: proof_generators.generate_graded_splitting_proof(*given, 1),
+        ROWS_WITH_OUTLIER,
+        3,
+    ),
     "chunked-closed-form": _make_chunked_case(None, MIXED_BALLS, 3),
     "chunked-lattice": _make_chunked_case(ChunkedGridProof(0.125, SpectralProof()), k=2),
-    "chunked-parts": _make_chunked_case(ShardsProof((KMeansEnumerationProof(),) * 2)),
+    "chunked-parts": _make_chunked_case(
+        ShardsProof((KMeansEnumerationProof(),) * 2, np.array([[1, 2], [4, 1]]))
+    ),
     "components": _make_precomputed_case(_make_decomposition_generator(ConnectedComponentsProof)),
     "branch": _make_precomputed_case(
         lambda *given: proof_generators.generate_branch_proof(*given, 1)

@@ -38,7 +38,11 @@ from skcertclust.certificate.kmeans.size_proofs import (
     SizeConstrainedSDPProof,
     get_size_constraint,
 )
-from skcertclust.certificate.kmeans.weight_splitting import WeightSplittingProof, build_batch
+from skcertclust.certificate.kmeans.weight_splitting import (
+    GradedSplittingProof,
+    WeightSplittingProof,
+    build_batch,
+)
 from skcertclust.certificate.proof import Proof, TrivialBoundProof
 from skcertclust.certificate.sdp_dual import CorrelationSDPProof, KMeansSDPProof
 from skcertclust.problems.kmeans.problem import KMeansProblem
@@ -309,10 +313,22 @@ def generate_weight_splitting_proof(problem, rng, depth):
     labels[labels >= 0] = np.unique(labels[labels >= 0], return_inverse=True)[1]
     shared, n_batches = np.flatnonzero(labels < 0), labels.max() + 1
     batches = (
-        build_batch(problem, np.flatnonzero(labels == b), shared, n_batches)
+        build_batch(
+            problem, np.r_[np.flatnonzero(labels == b), shared], np.where(labels < 0, n_batches, 1)
+        )
         for b in range(n_batches)
     )
     return WeightSplittingProof(labels, tuple(generate_proof(b, rng, depth - 1) for b in batches))
+
+
+def generate_graded_splitting_proof(problem, rng, depth):
+    """A point may be in no batch, in several, or in one of them twice."""
+    n_points = problem.n_points
+    sizes = rng.integers(max(n_points - 2, 1), n_points + 1, size=rng.integers(1, 4))
+    batches = [rng.choice(n_points, size, replace=rng.random() < 0.3) for size in sizes]
+    n_copies = np.bincount(indices := np.concatenate(batches), minlength=n_points)
+    proofs = (generate_proof(build_batch(problem, b, n_copies), rng, depth - 1) for b in batches)
+    return GradedSplittingProof(indices, sizes, tuple(proofs))
 
 
 def generate_outlier_proof(problem, rng, depth):
@@ -354,7 +370,7 @@ def generate_proof(problem, rng, depth=2):
     if isinstance(problem, KMeansProblem):
         leaves = [generate_kmeans_sdp_proof, lambda *_: KMeansEnumerationProof()]
         composites = [generate_branch_proof, generate_decomposition_proof, generate_outlier_proof]
-        composites += [generate_weight_splitting_proof]
+        composites += [generate_weight_splitting_proof, generate_graded_splitting_proof]
         if problem.constraints:
             composites += [generate_size_branch_proof, generate_branch_proof]
             leaves += [generate_size_constrained_sdp_proof] * 2

@@ -110,5 +110,6 @@ class SizeConstrainedKMeansSpec(KMeansSpec):
         size_min = check_integer(self.size_min, 1, 2**53, "size_min")
         return (SizeLimits(size_min, check_integer(self.size_max, size_min, 2**53, "size_max")),)
 
-    def get_size_limits(self) -> SizeLimits:
+    @property
+    def size_limits(self) -> SizeLimits:
         return self.read_constraints()[0]

@@ -24,7 +24,7 @@ from ..kmeans.presolve import (
     compute_column_range,
     compute_exact_shift,
 )
-from .samples import Chunk, ChunkedSamples
+from .samples import Chunk, ChunkedSamples, find_shards
 
 # A chunk's cost below this is computed from residuals times 2**_UPSCALE_EXPONENT. A subnormal total
 # is then rounded once, whatever the chunking.
@@ -124,17 +124,23 @@ def _find_extremes(chunk: Chunk) -> Array:
 class Shard(NamedTuple):
     """The problem on one shard's rows, or None if they have no weight."""
 
-    key: tuple[bytes, int, int]  # the parent's cache key, the number of shards, and the index
+    key: bytes  # from `list_shard_keys`
     original: OriginalKMeansProblem | None
 
 
+def _select_rows(rows: Array, chunk: Chunk) -> Array:
+    """The samples of those ``rows`` that are in the chunk, each followed by its weight."""
+    rows = rows[(chunk.start <= rows) & (rows < chunk.start + len(chunk.X))] - chunk.start
+    return np.c_[chunk.X[rows], chunk.weights[rows]]
+
+
 def _call_on_shard[T](
-    function: Callable[[Shard], T], key: tuple[bytes, int, int], n_clusters: int, rows: Chunk
+    function: Callable[[Shard], T], key: bytes, k: int, removed: Array, added: Array, rows: Chunk
 ) -> T:
-    has_weight = rows.weights.any()
-    return function(
-        Shard(key, OriginalKMeansProblem(rows.X, rows.weights, n_clusters) if has_weight else None)
-    )
+    X, weights = rows.X, np.where(np.isin(np.arange(len(rows.X)), removed), 0.0, rows.weights)
+    if len(added):
+        X, weights = np.r_[X, added[:, :-1]], np.r_[weights, added[:, -1]]
+    return function(Shard(key, OriginalKMeansProblem(X, weights, k) if weights.any() else None))
 
 
 class ChunkedKMeansProblem(Problem):
@@ -169,12 +175,30 @@ class ChunkedKMeansProblem(Problem):
             self._sums_by_centers[key] = run_pass()
         return self._sums_by_centers[key]
 
-    def map_shards[T](self, functions: Sequence[Callable[[Shard], T]]) -> Iterator[T]:
-        """Call each function where its shard is held, and yield the results in order."""
-        keys = ((self.cache_key, len(functions), index) for index in range(len(functions)))
-        return self.samples.map_shards(
-            [partial(_call_on_shard, f, key, self.n_clusters) for f, key in zip(functions, keys)]
-        )
+    def list_shard_keys(self, n_shards: int, copies: Array) -> list[bytes]:
+        key = self._derive_cache_key("shards", np.r_[n_shards, copies.ravel()])
+        return [key + index.to_bytes(8) for index in range(n_shards)]
+
+    def map_shards[T](
+        self, functions: Sequence[Callable[[Shard], T]], copies: Array
+    ) -> Iterator[T]:
+        """Call each function where its shard is held, and yield the results in order.
+
+        ``copies`` (n_rows, 2) holds ascending rows, each with a count from 1 to the shard count.
+        The j-th leaves its shard, and that many shards, from shard j on, share its weight.
+        """
+        (rows, n_copies), n_shards, tasks = copies.T, len(functions), []
+        samples = np.empty((0, self.n_features + 1))
+        if len(rows):
+            samples = self.samples.reduce_chunks(partial(_select_rows, rows), np.concatenate)
+            samples[:, -1] = np.nextafter(samples[:, -1] / n_copies, 0.0)  # never above its share
+        shard_of_row = find_shards(rows, n_shards)
+        for index, key in enumerate(self.list_shard_keys(n_shards, copies)):
+            removed = rows[shard_of_row == index] // n_shards
+            added = samples[(index - np.arange(len(rows))) % n_shards < n_copies]
+            arguments = functions[index], key, self.n_clusters, removed, added
+            tasks.append(partial(_call_on_shard, *arguments))
+        return self.samples.map_shards(tasks)
 
     def compute_means(self, labels: Array | None) -> tuple[Array, float]:
         """The means of ``labels`` (n_samples,), or of all rows, and the unscaled cost."""
@@ -200,8 +224,11 @@ class ChunkedKMeansProblem(Problem):
         return self.sum_clusters(self.low[None]).weights[0]
 
     def compute_cost(self, centers: Array) -> float:
+        user_cost = self.sum_clusters(centers).cost
         with np.errstate(over="ignore"):
-            cost = float(np.ldexp(self.sum_clusters(centers).cost, -self.exponent))
+            cost = float(np.ldexp(user_cost, -self.exponent))
+        if user_cost == math.ulp(0.0):  # it was rounded up, by any factor
+            return min(cost, 2.0**1000)
         if not math.isfinite(cost):
             raise ValueError(
                 "The rows are so far from their centers that the cost, relative to the range of "

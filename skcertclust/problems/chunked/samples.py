@@ -41,6 +41,11 @@ def compute_shard_rows(groups: Array, shards: Array | int, n_shards: int) -> Arr
     return groups * n_shards + (shards + hash_indices(groups)) % n_shards
 
 
+def find_shards(rows: Array, n_shards: int) -> Array:
+    """The inverse of `compute_shard_rows`. Row i is at index ``i // n_shards`` of its shard."""
+    return (rows - hash_indices(rows // n_shards)) % n_shards
+
+
 class Chunk(NamedTuple):
     """Validated rows: ``X`` (n_rows, n_features), ``weights`` (n_rows,), and any given labels."""
 
@@ -110,7 +115,7 @@ def _sum_shard_checksums(n_shards: int, n_groups: int, chunk: Chunk) -> Array:
     rows = np.arange(chunk.start, chunk.start + len(chunk.X))
     keys, groups = hash_indexed_rows(chunk.X, chunk.weights, rows), rows // n_shards
     sums = np.zeros(n_shards, dtype=np.uint64)
-    np.add.at(sums, (rows - hash_indices(groups)) % n_shards, keys * (groups < n_groups))
+    np.add.at(sums, find_shards(rows, n_shards), keys * (groups < n_groups))
     return sums
 
 

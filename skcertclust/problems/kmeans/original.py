@@ -193,7 +193,8 @@ class OriginalKMeansProblem(OriginalProblem):
         So each entry must be near that of its center or point, relative to its own size, and the
         limit is relative to the least cost of joining two of those.
         """
-        if self.problem.n_points > self.problem.n_clusters:
+        omits_cost = self.weights[self.point_of_sample < 0].any()
+        if omits_cost or self.problem.n_points > self.problem.n_clusters:
             return 0.0
         rows = np.flatnonzero(self.point_of_sample >= 0)
         X, anchors = self._samples[rows], self.centers

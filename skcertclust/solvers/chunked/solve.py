@@ -29,6 +29,7 @@ from ..state import SolverState
 from . import dask_config
 from .grid_aggregation import solve_on_grid
 from .search import CoresetResult, extract_centers, run_lloyd_passes
+from .weight_splitting import select_copies
 
 # The size of a proof in shards at effort=1, for each row.
 _BYTES_PER_ROW = 400
@@ -91,7 +92,8 @@ def _run_shards(
     n_shards: int,
     reports: list[_ShardReport],
 ) -> ProgressIterator:
-    budget, check = options.budget, ShardsCheck(state.problem, n_shards)
+    budget, copies = options.budget, select_copies(state.problem, state.incumbent, n_shards)
+    check = ShardsCheck(state.problem, n_shards, copies)
     n_rounds = math.ceil(n_shards / dask_config.count_concurrent_tasks())
     seconds = _SHARD_TIME_FRACTION * budget.remaining_seconds / n_rounds
     shard_options = replace(
@@ -101,7 +103,7 @@ def _run_shards(
         partial(_solve_shard, state.incumbent, shard_options, seconds, seed)
         for seed in state.rng.integers(2**31, size=n_shards).tolist()
     ]
-    for result, report in state.problem.map_shards(solvers):
+    for result, report in state.problem.map_shards(solvers, check.copies):
         check.add_result(result)
         state.update_dual_bound(run_to_completion(Checker().run_incrementally(check)))
         if report is not None:

@@ -48,7 +48,7 @@ class Embedding(NamedTuple):
     weights: Array  # (n_points,)
     labels: Array  # (n_points,)
     order: Array  # (n_points,) by cluster, and within it by a k-d tree
-    sensitivities: Array  # (n_points,) as in coresets: how much a point can move the optimum
+    sensitivities: Array  # (n_points,)
 
 
 class Batches(NamedTuple):
@@ -58,10 +58,12 @@ class Batches(NamedTuple):
     n_copies: Array
 
 
-def compute_sensitivities(cost_shares: Array, weights: Array, labels: Array) -> Array:
-    cluster_weights = np.bincount(labels, weights)
-    cluster_shares = weights / cluster_weights[labels] / np.count_nonzero(cluster_weights)
-    return cost_shares + _CLUSTER_SENSITIVITY * cluster_shares
+def compute_sensitivities(
+    cost_shares: Array, weights: Array, labels: Array, cluster_weights: Array
+) -> Array:
+    """How much each point can move the optimum, from its shares of the cost and of its cluster."""
+    cluster_shares = weights / np.maximum(cluster_weights[labels], 1e-300)
+    return cost_shares + _CLUSTER_SENSITIVITY * cluster_shares / np.count_nonzero(cluster_weights)
 
 
 def choose_levels(sensitivities: Array, max_level: int) -> Array:
@@ -106,7 +108,8 @@ def embed_points(problem: KMeansProblem, labels: Array, cost: float) -> WorkGene
     )
     centers = (centers - np.median(centers, axis=0)).clip(-1e6, 1e6).astype(np.float32)
     weights, costs = problem.weights, problem.weights * np.einsum("ij,ij->i", residuals, residuals)
-    sensitivities = compute_sensitivities(costs / weights.sum(), weights, labels)
+    cluster_weights = np.bincount(labels, weights)
+    sensitivities = compute_sensitivities(costs / weights.sum(), weights, labels, cluster_weights)
     return Embedding(residuals, centers, weights, labels, order, sensitivities)
 
 

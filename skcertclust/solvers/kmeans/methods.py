@@ -116,6 +116,8 @@ def _run_sdp(state: SolverState[KMeansProblem], options: SolverOptions) -> Progr
     solver = cutting_plane.SDPNodeSolver(state, KMeansSDPRelaxation, budget=options.budget)
     if solver.is_affordable():
         yield from run_branch_and_bound(solver, select_kmeans_branching)
+    else:
+        options.budget.has_skipped_steps = True
 
 
 def _solve_in_batches(
