@@ -12,7 +12,7 @@ from .heuristics.swap_search import try_centers
 
 # No bound of the relaxation exceeds its incumbent's cost. So its gap need only reach this fraction
 # of that loss, which leaves work for the methods that use the constraints.
-_GAP_PER_LOSS = 0.3
+_GAP_PER_LOSS = 0.7
 
 
 def has_inactive_constraints(state: SolverState[KMeansProblem]) -> bool:
@@ -36,6 +36,7 @@ def solve_without_constraints(
     def run_routine() -> WorkGenerator[None]:
         yield from try_centers(relaxed, problem.compute_centroids(state.incumbent)[0])
         if not only_while_feasible:
+            relaxed.dual_bound = state.dual_bound  # only a higher one is of use
             loss = compute_relative_gap(state.primal_bound, relaxed.primal_bound)
             relaxed.gap_tol = max(state.gap_tol, _GAP_PER_LOSS * loss)
         yield from routine(relaxed)

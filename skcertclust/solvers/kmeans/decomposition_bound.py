@@ -62,8 +62,8 @@ _MIN_PROGRESS = 0.9
 # Work that would gain less than this relative gap is left to the methods that can close it.
 _GAP_SLACK = 2e-4
 
-# A plan aims at this fraction of a useful gap, since its forecast may be too low.
-_USEFUL_GAP_FRACTION = 0.6
+# A plan aims at this fraction of the gap that suffices, since its forecast may be too low.
+_TARGET_GAP_FRACTION = 0.6
 
 # Balancing gets this fraction of a stage's work, times the fraction of the gap that is loss.
 _BALANCING_FRACTION = 0.2
@@ -223,6 +223,20 @@ def _iter_stage_limits(budget: Budget, is_fallback: bool) -> Iterator[tuple[floa
         yield _BUDGET_FRACTION * budget.estimate_remaining_work(), True
 
 
+def _estimate_sufficient_work(state: SolverState, plans: list[BatchPlan], budget: Budget) -> float:
+    """The work that reaches ``gap_tol``, or past effort=1 under "auto", a useful bound."""
+
+    def find_min_work(gap: float) -> float:
+        works = (plan.work for plan in plans if plan.gap <= _TARGET_GAP_FRACTION * gap)
+        return min(works, default=math.inf) / 0.9
+
+    work = find_min_work(1.0 - state.target_bound / state.primal_bound)
+    if not budget.is_auto:
+        return work
+    base_work = _BUDGET_FRACTION * (budget.work_per_effort - budget.work_done)
+    return min(work, max(find_min_work(USEFUL_GAP), base_work))
+
+
 def run_decomposition_bound(
     state: SolverState[KMeansProblem], options: SolverOptions, is_fallback: bool = False
 ) -> ProgressIterator:
@@ -235,13 +249,9 @@ def run_decomposition_bound(
     )
     model = yield from _prevent_preemption(_run_pilot(state, embedding, max(max_halvings - 1, 0)))
     plans, predicted_gap, correction = model.list_plans(max_halvings), 1.0, 1.0
-    gap_slack = max(_GAP_SLACK, 0.3 * (1.0 - state.target_bound / state.primal_bound))
     for stage_limit, is_last in _iter_stage_limits(budget, is_fallback):
-        if budget.is_auto:  # beyond effort=1, it pays only for the first useful bound
-            works = (plan.work for plan in plans if plan.gap <= _USEFUL_GAP_FRACTION * USEFUL_GAP)
-            base_work = _BUDGET_FRACTION * (budget.work_per_effort - budget.work_done)
-            stage_limit = min(stage_limit, max(min(works, default=math.inf), base_work))
-        plan = select_plan(plans, 0.9 * stage_limit, gap_slack)
+        stage_limit = min(stage_limit, _estimate_sufficient_work(state, plans, budget))
+        plan = select_plan(plans, 0.9 * stage_limit, _GAP_SLACK)
         gap = min(state.relative_gap / correction, predicted_gap)
         if plan.gap > _MIN_PROGRESS * gap:
             continue
