@@ -5,14 +5,14 @@ from contextlib import closing
 from ...certificate.claims import compute_relative_gap
 from ...problems.kmeans.problem import KMeansProblem
 from ..decomposition import solve_reduced_problem
-from ..progress import ProgressIterator, WorkGenerator
+from ..progress import ProgressIterator, WorkGenerator, run_with_work_limit
 from ..state import SolverRoutine, SolverState
 from .heuristics.hartigan import find_two_nearest
-from .heuristics.swap_search import try_centers
+from .heuristics.initialization import estimate_lloyd_work
+from .heuristics.swap_search import run_swap_search, try_centers
 
-# No bound of the relaxation exceeds its incumbent's cost. So its gap need only reach this fraction
-# of that loss, which leaves work for the methods that use the constraints.
-_GAP_PER_LOSS = 0.7
+# A short search finds the relaxation's cost. It has the work of _SEARCH_ITERATIONS of Lloyd's.
+_MAX_FAILURES, _SEARCH_ITERATIONS = 5, 200
 
 
 def has_inactive_constraints(state: SolverState[KMeansProblem]) -> bool:
@@ -22,10 +22,15 @@ def has_inactive_constraints(state: SolverState[KMeansProblem]) -> bool:
 
 
 def solve_without_constraints(
-    state: SolverState[KMeansProblem], routine: SolverRoutine, *, only_while_feasible: bool = False
+    state: SolverState[KMeansProblem],
+    routine: SolverRoutine,
+    *,
+    gap_per_loss: float = 0.3,
+    only_while_feasible: bool = False,
 ) -> ProgressIterator:
     """Run ``routine`` on the relaxation, and keep its proofs and its feasible clusterings.
 
+    No such bound exceeds the relaxation's cost, so stop at ``gap_per_loss`` times that loss.
     With ``only_while_feasible``, stop once it finds a better clustering that is infeasible, since
     it can then no longer close the gap.
     """
@@ -36,9 +41,11 @@ def solve_without_constraints(
     def run_routine() -> WorkGenerator[None]:
         yield from try_centers(relaxed, problem.compute_centroids(state.incumbent)[0])
         if not only_while_feasible:
+            search = run_swap_search(relaxed, _MAX_FAILURES + problem.n_clusters)
+            yield from run_with_work_limit(search, estimate_lloyd_work(problem, _SEARCH_ITERATIONS))
             relaxed.dual_bound = state.dual_bound  # only a higher one is of use
             loss = compute_relative_gap(state.primal_bound, relaxed.primal_bound)
-            relaxed.gap_tol = max(state.gap_tol, _GAP_PER_LOSS * loss)
+            relaxed.gap_tol = max(state.gap_tol, gap_per_loss * loss)
         yield from routine(relaxed)
 
     def run_while_useful() -> ProgressIterator:

@@ -37,6 +37,10 @@ _MIN_BATCHED_POINTS = 1500
 # Constraints slow exact pricing. Past both of these counts, it only delays the SDP.
 _MAX_LIMITED_FEATURES, _MAX_LIMITED_CLUSTERS = 8, 3
 
+# Where another method can use the constraints, batches stop at this fraction of the relaxation's
+# loss.
+_GAP_PER_LOSS = 0.7
+
 _DIMENSION_SAMPLE_SIZE = 2000
 
 
@@ -125,7 +129,11 @@ def _solve_in_batches(
 ) -> ProgressIterator:
     is_fallback = options.method == "auto" and _compute_effective_dimension(state) <= _LOW_DIMENSION
     routine = partial(run_decomposition_bound, options=options, is_fallback=is_fallback)
-    return solve_without_constraints(state, routine)
+    has_alternative = (
+        options.method == "auto" and state.problem.n_points <= cutting_plane.MAX_POINTS
+    )
+    gap_per_loss = _GAP_PER_LOSS if is_fallback or has_alternative else 0.0
+    return solve_without_constraints(state, routine, gap_per_loss=gap_per_loss)
 
 
 # It takes one pass, so it is a stage of `solve`, and not part of the portfolio.

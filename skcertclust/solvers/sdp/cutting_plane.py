@@ -64,17 +64,13 @@ class SDPNodeSolver:
         """With a ``budget``, the last round ends early enough for a check of its proof."""
         self.state, self._build_relaxation = state, build_relaxation
         self._solver, self._is_root = solver, solver is None
-        self._budget = budget or Budget(math.inf)
+        self._budget, self._is_last_round = budget or Budget(math.inf), False
 
     def is_affordable(self) -> bool:
         """Whether the budget covers the setup, a check, and iterations of the same work."""
         n_points = self.state.problem.n_points
         work = estimate_setup_work(n_points) + estimate_check_work(n_points)
         return 2.0 * work < self._budget.estimate_remaining_work()
-
-    def _is_check_overdue(self, iteration_work: float) -> bool:
-        reserve = estimate_check_work(self.solver.n_points) + _RESERVED_ITERATIONS * iteration_work
-        return self._budget.estimate_remaining_work() < reserve
 
     @property
     def solver(self) -> DouglasRachfordSolver:
@@ -95,7 +91,9 @@ class SDPNodeSolver:
             if with_cuts and iteration % _ITERATIONS_PER_SEPARATION == 0:
                 work += self.solver.separate_cuts(_CUTS_PER_POINT, relative_gap)
             yield Progress(work)
-            if self._is_check_overdue(work):
+            reserve = estimate_check_work(self.solver.n_points) + _RESERVED_ITERATIONS * work
+            if self._budget.estimate_remaining_work() < reserve:
+                self._is_last_round = True
                 break
         estimate, work = self.solver.estimate_bound()
         yield Progress(work + self.solver.adapt_step_size())
@@ -119,9 +117,8 @@ class SDPNodeSolver:
             detector.add_estimate(estimate)
             cutoff = state.compute_integral_cutoff()
             has_stalled = detector.has_stalled(cutoff - detector.best_estimate)
-            is_last = self._is_check_overdue(work / _ITERATIONS_PER_ROUND)
             would_close = state.problem.round_up(estimate) >= state.target_bound
-            if not (would_close or is_last) and (
+            if not (would_close or self._is_last_round) and (
                 has_stalled or (self._is_root and work_done > 2.0 * work_at_rounding)
             ):
                 work_limit = _ROUNDING_FRACTION * (work_done - work_at_rounding)
@@ -130,7 +127,7 @@ class SDPNodeSolver:
             interval = (_WORK_PER_CHECK if work_at_check else _WORK_TO_FIRST_CHECK) * check_work
             is_due = self._is_root and work_done - work_at_check > interval
             gap, checked_gap = state.primal_bound - estimate, state.primal_bound - checked_bound
-            has_stalled |= is_last
+            has_stalled |= self._is_last_round
             if would_close or has_stalled or (is_due and gap < _MIN_CHECKED_PROGRESS * checked_gap):
                 bound = state.update_dual_bound(solver.build_proof()).bound_estimate or 0.0
                 estimate_bias = 0.5 * max(raw_estimate - bound, 0.0)
