@@ -63,6 +63,7 @@ def solve_in_parallel(
     )
     for state, seed in zip(states, states[0].rng.integers(2**31, size=len(states))):
         state.rng = np.random.default_rng(seed)
+    excess_work = 0.0  # reported last, since the budget must not end before the last state
     while start < len(states):
         n_rounds = math.ceil((len(states) - start) / n_workers) if divides_budget else 1
         seconds = budget.remaining_seconds / n_rounds
@@ -77,7 +78,9 @@ def solve_in_parallel(
             results = map_in_threads(task, selected)
         for state, (result, work) in zip(selected, results):
             vars(state).update(vars(result))
+            excess_work += (excess := max(work - work_limit, 0.0) * divides_budget)
             # A step after the deadline ends the fit, which would lose the rest of the round.
             if state is selected[-1] or budget.remaining_seconds > 0.0:
-                yield Progress(work / speedup)
+                yield Progress((work - excess) / speedup)
         start += len(selected)
+    yield Progress(excess_work / speedup)

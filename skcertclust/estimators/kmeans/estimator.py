@@ -91,9 +91,10 @@ class CertifiedKMeans(
     gap_tol : float, default=1e-4
         Stop at this relative gap. With 0, work until nothing improves.
     effort : "auto" or float, default="auto"
-        The work budget. 1 is 4 to 5 s on two cores, or five times ``KMeans(n_init=10)`` where that
-        is longer. 0 runs one search and the one-pass bounds. ``"auto"`` is 1 without
-        ``time_limit`` and unlimited with it.
+        The work budget. 1 is about 5 s on two cores, or five times ``KMeans(n_init=10)`` where that
+        is longer. 0 runs one search and the one-pass bounds. ``"auto"`` is unlimited with
+        ``time_limit``. Without it, it is 1, less once a small gap stops narrowing, and up to 90 s
+        on many rows.
     time_limit : float, default=None
         Seconds for the whole fit. The work of ``effort=0`` may overrun it, and compilation does
         not count.

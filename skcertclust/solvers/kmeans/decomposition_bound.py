@@ -47,8 +47,8 @@ _N_PILOT_BATCHES, _N_LOSS_BATCHES = 2, 8
 # Local search from the incumbent finds about this fraction of a batch's loss.
 _LOCAL_SEARCH_FRACTION = 0.6
 
-# A stage takes at most this fraction of what remains, so that it ends within the budget.
-_BUDGET_FRACTION = 0.97
+# A stage takes at most this fraction of what remains. Updating the proof takes a thirtieth more.
+_BUDGET_FRACTION = 0.965
 
 # A budget of more than this many times effort=1 starts with a short stage, as a safeguard.
 _MIN_STAGED_BUDGET, _FIRST_STAGE_FRACTION = 4.0, 0.05
