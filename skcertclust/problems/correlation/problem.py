@@ -28,12 +28,13 @@ def _sum_disagreements(
         cost, a = 0.0, labels[i]
         unstored_inside = cluster_weights[a] - node_weights[i]
         unstored_outside = total_weight - cluster_weights[a]
-        for p in range(indptr[i], indptr[i + 1]):
-            j = indices[p]
+        for p in range(np.uint32(indptr[i]), np.uint32(indptr[i + 1])):  # no sign checks
+            j = np.uint32(indices[p])
             is_joined = labels[j] == a
-            cost += max(-weights[p] if is_joined else weights[p], 0.0)
-            unstored_inside -= node_weights[j] * is_joined
-            unstored_outside -= node_weights[j] * (not is_joined)
+            cost += max((1.0 - 2.0 * is_joined) * weights[p], 0.0)
+            if default_weight:
+                unstored_inside -= node_weights[j] * is_joined
+                unstored_outside -= node_weights[j] * (not is_joined)
         unstored = -unstored_inside if default_weight < 0.0 else unstored_outside
         out[i] = cost + default_weight * (node_weights[i] * unstored)
 

@@ -117,6 +117,7 @@ def _move_points(
         source, n_touched, positive_degree = labels[i], 0, 0.0
         if not is_active[i] or (len(partition) and cluster_weights[source] > node_weights[i]):
             continue
+        start, stop = np.uint32(indptr[i]), np.uint32(indptr[i + 1])  # no sign checks
         degree = indptr[i + 1] - indptr[i]
         n_visited, n_entries = n_visited + 1, n_entries + (len(table) or degree)
         is_active[i] = thresholds[i] > 0.0
@@ -129,10 +130,11 @@ def _move_points(
                 touched[n_touched] = c
                 n_touched += not is_touched[c]
                 is_touched[c] = True
-        for p in range(indptr[i], indptr[i if len(table) else i + 1]):
-            if len(partition) and partition[indices[p]] != partition[i]:
+        for p in range(start, start if len(table) else stop):
+            j = np.uint32(indices[p])
+            if len(partition) and partition[j] != partition[i]:
                 continue
-            c = labels[indices[p]]
+            c = labels[j]
             weight_to_cluster[c] += adjacency[p]
             positive_degree += max(adjacency[p], 0.0)
             touched[n_touched] = c
@@ -167,11 +169,11 @@ def _move_points(
         if cluster_weights[source] == 0.0:
             empty[n_empty] = source
             n_empty += 1
-        for p in range(indptr[i], indptr[i + 1]):
-            is_active[indices[p]] = True
+        for p in range(start, stop):
+            is_active[np.uint32(indices[p])] = True
         if len(table):
             old_row, new_row, n_entries = table[source], table[target], n_entries + degree // 2
-            for p in range(np.uint32(indptr[i]), np.uint32(indptr[i + 1])):
+            for p in range(start, stop):
                 old_row[np.uint32(indices[p])] -= adjacency[p]
                 new_row[np.uint32(indices[p])] += adjacency[p]
         n_moves += 1
