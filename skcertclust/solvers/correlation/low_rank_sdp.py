@@ -159,8 +159,10 @@ def _finish_cycle(
     return proof, margin, work + proof_work
 
 
-def run_low_rank_sdp(state: SolverState[CorrelationProblem], budget: Budget) -> ProgressIterator:
-    """Raise the state's dual bound until it stalls."""
+def run_low_rank_sdp(
+    state: SolverState[CorrelationProblem], budget: Budget, min_gap: float = 0.0
+) -> ProgressIterator:
+    """Raise the state's dual bound until it stalls, or the relative gap is under ``min_gap``."""
     n_points, rank = state.problem.n_points, choose_rank(state.incumbent)
     if estimate_cycle_work(n_points, rank, _MIN_ITERATIONS) > budget.estimate_remaining_work():
         return
@@ -189,7 +191,9 @@ def run_low_rank_sdp(state: SolverState[CorrelationProblem], budget: Budget) -> 
         yield progress._replace(work=work + progress.work)
         gap, proof = state.primal_bound - (progress.bound_estimate or 0.0), None
         is_affordable = not is_last and next_work < budget.estimate_remaining_work()
-        if not (is_affordable and gap < _STALLED_GAP_RATIO * previous_gap):
+        if not (
+            is_affordable and min_gap * state.primal_bound < gap < _STALLED_GAP_RATIO * previous_gap
+        ):
             return
         solver.increase_rank(rank)
         n_iterations, previous_gap = _CYCLE_GROWTH * count, gap

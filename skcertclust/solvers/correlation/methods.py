@@ -31,11 +31,14 @@ _LARGE_CLUSTER_FRACTION, _SDP_WARMUP_PER_PAIR = 0.04, estimate_work(array_elemen
 # average, since its rank must exceed the number of clusters.
 _MIN_LOW_RANK_CLUSTER_SIZE = 25.0
 
-# Douglas-Rachford is faster below the first size. Up to the second it is too, unless the median
-# negative weight is under this fraction of the median positive one, as for modularity.
-_MIN_LOW_RANK_POINTS, _MAX_BRANCHING_POINTS, _WEAK_REPULSION = 150, 700, 0.2
+# Douglas-Rachford is faster below the first size. Up to the second, it closes a gap under
+# _BRANCHING_GAP sooner, unless the repulsion is weak.
+_MIN_LOW_RANK_POINTS, _MAX_BRANCHING_POINTS, _BRANCHING_GAP = 150, 400, 2e-3
 
-# Beside that solver, cycle packing runs only if its warm-up is under this fraction of the budget.
+# That is a median negative weight under this fraction of the median positive one, as in modularity.
+_WEAK_REPULSION = 0.2
+
+# Beside Burer-Monteiro, cycle packing runs only if its warm-up is under this fraction of effort=1.
 _MAX_CYCLES_WARMUP_FRACTION = 0.05
 
 # It then ends after this fraction, unless the dual bound is _MIN_USEFUL_FRACTION of the cost.
@@ -109,12 +112,9 @@ def _has_weak_repulsion(problem: CorrelationProblem) -> bool:
 
 
 def _has_low_rank(state: SolverState[CorrelationProblem]) -> bool:
-    problem, sizes = state.problem, np.bincount(state.incumbent)
-    if sizes @ sizes < _MIN_LOW_RANK_CLUSTER_SIZE * problem.n_points:
-        return False
-    if not _MIN_LOW_RANK_POINTS < problem.n_points <= _MAX_BRANCHING_POINTS:
-        return problem.n_points > _MAX_BRANCHING_POINTS
-    return _has_weak_repulsion(problem)
+    n_points, sizes = state.problem.n_points, np.bincount(state.incumbent)
+    has_large_clusters = bool(sizes @ sizes >= _MIN_LOW_RANK_CLUSTER_SIZE * n_points)
+    return has_large_clusters and n_points > _MIN_LOW_RANK_POINTS
 
 
 def prefers_low_rank_sdp(state: SolverState[CorrelationProblem]) -> bool:
@@ -145,7 +145,9 @@ def _run_sdp(state: SolverState[CorrelationProblem], options: SolverOptions) -> 
     """Douglas-Rachford converges later than Burer-Monteiro, but further, and it can branch."""
     is_too_large = state.problem.n_points > cutting_plane.MAX_POINTS
     if is_too_large or _has_low_rank(state):
-        yield from low_rank_sdp.run_low_rank_sdp(state, options.budget)
+        is_small = state.problem.n_points <= _MAX_BRANCHING_POINTS
+        min_gap = _BRANCHING_GAP if is_small and not _has_weak_repulsion(state.problem) else 0.0
+        yield from low_rank_sdp.run_low_rank_sdp(state, options.budget, min_gap)
     if not is_too_large:
         solver = cutting_plane.SDPNodeSolver(state, CorrelationSDPRelaxation)
         yield from run_branch_and_bound(solver)
