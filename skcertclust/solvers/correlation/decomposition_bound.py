@@ -40,7 +40,8 @@ _MIN_SUBSET_SIZE = 500
 _MAX_PROOF_BYTES = 5e8
 
 # A useful bound takes this many times the work of a first SDP cycle, presolve and search included.
-_WORK_PER_CYCLE = 2.0
+# Subsets are planned for more, since they are smaller and converge further.
+_REQUIRED_CYCLES, _WORK_PER_CYCLE = 2.0, 2.5
 
 # Each round has this many times the work of the last, and takes all if it would leave less.
 _ROUND_GROWTH = 5.0
@@ -174,7 +175,7 @@ def estimate_required_work(
     if not prefers_low_rank_sdp(state):
         return 0.0
     if (n_points := state.problem.n_points) <= feasible_sdp_dual.MAX_POINTS:
-        return _WORK_PER_CYCLE * _estimate_subset_work(n_points, state.incumbent)
+        return _REQUIRED_CYCLES * _estimate_subset_work(n_points, state.incumbent)
     if (yield from _plan_subsets(state, MAX_AUTO_WORK))[1] < _MAX_USEFUL_GAP * state.primal_bound:
         return MAX_AUTO_WORK
     return budget.work_per_effort / (1.0 - _MAX_PRIMAL_FRACTION)

@@ -48,7 +48,7 @@ _MIN_SEARCH_SECONDS = 1.0
 # The primal search's share of the portfolio. It is small, since the bound is usually harder.
 _PRIMAL_SHARE = 0.2
 
-# A low-rank SDP gains more from a long budget, so the search then ends at the larger of these.
+# A low-rank SDP gains more from a long budget, so the search pauses at the larger of these.
 _MAX_PRIMAL_FRACTION, _MIN_PRIMAL_WORK = 0.05, 1.0
 
 # The closed form and the warm starts need a good incumbent, so a short primal search comes first.
@@ -103,12 +103,14 @@ def _run_decomposition(state: _State, options: SolverOptions, _: _Stages) -> Wor
 
 
 def _run_portfolio(state: _State, options: SolverOptions, _: _Stages) -> WorkGenerator[None]:
-    search = run_iterated_search(state, max_failures=100 + state.problem.n_points)
-    if prefers_low_rank_sdp(state):
+    search = run_iterated_search(state, max_failures := 100 + state.problem.n_points)
+    if is_limited := prefers_low_rank_sdp(state):
         work_limit = _MAX_PRIMAL_FRACTION * options.budget.estimate_remaining_work()
         search = run_with_work_limit(search, max(work_limit, _MIN_PRIMAL_WORK))
     entry = PortfolioEntry(search, fixed_share=_PRIMAL_SHARE)
     yield from run_portfolio(state, [entry, *select_methods(PORTFOLIO, state, options)])
+    if is_limited:
+        yield from run_iterated_search(state, max_failures)
 
 
 # For each component.
