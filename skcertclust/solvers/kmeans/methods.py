@@ -27,6 +27,9 @@ _LOW_DIMENSION, _MAX_PILOT_DIMENSION, _HIGH_DIMENSION = 3.5, 7.0, 12.0
 # Column generation runs alone for at most this fraction of the budget, so that others can finish.
 _EXCLUSIVE_FRACTION = 0.5
 
+# It gives up if it has no bound of half the cost after this fraction of the budget.
+_FIRST_BOUND_FRACTION = 0.2
+
 # Its pilot has _PILOT_FRACTION of the points and of the budget, at least _MIN_PILOT_POINTS, and the
 # budget of at most _MAX_PILOT_EFFORT. It must reach _MAX_PILOT_GAP.
 _PILOT_FRACTION, _MIN_PILOT_POINTS, _MAX_PILOT_EFFORT, _MAX_PILOT_GAP = 0.05, 400, 20.0, 0.01
@@ -63,10 +66,6 @@ def _should_use_batches(problem: KMeansProblem) -> bool:
     return problem.n_points > _MIN_BATCHED_POINTS
 
 
-def _needs_pilot(problem: KMeansProblem) -> bool:
-    return _should_use_batches(problem) and problem.n_features > MAX_LOW_DIMENSION
-
-
 def _estimate_sdp_warmup(state: SolverState[KMeansProblem], _: SolverOptions) -> WarmUp:
     """The work of its first bound, unless batches stand in for it."""
     if _should_use_batches(state.problem):
@@ -87,22 +86,31 @@ def _estimate_lagrangian_warmup(
     if dimension > _LOW_DIMENSION and not _should_use_batches(problem):
         return _estimate_sdp_warmup(state, options)
     work = estimate_work(python_calls=10_000, scalar_ops=4e5 * problem.n_points)  # closes most gaps
-    work = np.inf if _needs_pilot(problem) else work
+    if _should_use_batches(problem) and d > MAX_LOW_DIMENSION:  # its pilot decides
+        work = np.inf
     available = min(options.budget.estimate_remaining_work(), options.budget.auto_work)
     return WarmUp(min(work, _EXCLUSIVE_FRACTION * available), is_exclusive=True)
 
 
 def _run_lagrangian(state: SolverState[KMeansProblem], options: SolverOptions) -> ProgressIterator:
-    """With the same work for each point, a sample shows whether exact pricing would finish."""
+    """Exact pricing takes exponential work in the dimension, so "auto" requires early evidence."""
     problem, budget = state.problem, options.budget
-    if options.method == "auto" and _needs_pilot(problem):
+    if options.method != "auto" or problem.n_features <= MAX_LOW_DIMENSION:
+        yield from run_column_generation(state)
+        return
+    work = min(budget.estimate_remaining_work(), _MAX_PILOT_EFFORT * budget.auto_work)
+    if _should_use_batches(problem):
         n_points = max(int(_PILOT_FRACTION * problem.n_points), _MIN_PILOT_POINTS)
-        work = min(budget.estimate_remaining_work(), _MAX_PILOT_EFFORT * budget.auto_work)
-        work *= min(_EXCLUSIVE_FRACTION * n_points / problem.n_points, _PILOT_FRACTION)
-        gap = yield from measure_sample_gap(state, run_column_generation, n_points, work)
+        fraction = min(_EXCLUSIVE_FRACTION * n_points / problem.n_points, _PILOT_FRACTION)
+        gap = yield from measure_sample_gap(state, run_column_generation, n_points, fraction * work)
         if gap > _MAX_PILOT_GAP:
             return
-    yield from run_column_generation(state)
+    work_limit = _FIRST_BOUND_FRACTION * max(work, budget.work_per_effort)
+    for progress in run_column_generation(state):
+        yield progress
+        has_bound = (progress.bound_estimate or 0.0) > 0.5 * state.primal_bound
+        if (work_limit := np.inf if has_bound else work_limit - progress.work) < 0.0:
+            return
 
 
 def _estimate_low_rank_warmup(state: SolverState[KMeansProblem], _: SolverOptions) -> WarmUp | None:
