@@ -78,4 +78,4 @@ class DecompositionProof(Proof):
 class ConnectedComponentsProof(DecompositionProof):
     """An exact decomposition into connected components. ``method`` is that of the first."""
 
-    method = vars(Proof)["method"]
+    method = vars(Proof)["method"]  # the property, which the parent class has replaced

@@ -133,3 +133,8 @@ def test_negligible_weights_get_no_tolerance_of_the_cost_zero():
     assert certificate.objective == pytest.approx(1e-100, rel=1e-9, abs=0.0)
     with pytest.raises(CertificateError, match="objective"):
         certificate.verify(X, weights * [1.0, 3.0, 1.0])
+
+
+def test_the_trivial_cost_omits_negligible_weights_as_released_files_do():
+    X, weights = make_column(0, 2, 1e100), np.array([1.0, 1.0, 1e-100])
+    assert CertifiedKMeans(2).fit(X, sample_weight=weights).certificate_.trivial_cost == 2.0

@@ -183,8 +183,12 @@ class OriginalKMeansProblem(OriginalProblem):
         return self.compute_center_cost(self.centers, labels) if needs_recomputation else cost
 
     def compute_trivial_cost(self) -> float:
-        one_cluster = np.zeros(len(self.weights), dtype=np.int64)
-        return _compute_partition_cost(self._samples, self._residuals, self.weights, one_cluster)
+        """Released files leave out the samples of negligible weight, unless points are moved."""
+        labels = np.zeros(len(self.weights), dtype=np.int64)
+        if self._displacement or self._residuals is not None:
+            return _compute_partition_cost(self._samples, self._residuals, self.weights, labels)
+        points, weights = self.problem.points, self.problem.weights
+        return self.to_objective(compute_centroids(points, weights, labels[: len(weights)], 1)[1])
 
     @cached_property
     def _zero_cost_tolerance(self) -> float:
