@@ -22,6 +22,12 @@ from skcertclust import (
     certify_correlation,
     certify_kmeans,
 )
+from skcertclust.certificate.correlation.spec import CorrelationSpec
+from skcertclust.problems.correlation.affinity import (
+    apply_rbf,
+    compute_cosine,
+    compute_cross_distances,
+)
 
 VALUES = np.array([[0], [100], [127], [129], [156], [256]])
 OFFSET = 2**60
@@ -171,3 +177,16 @@ def test_verify_reads_similarities_from_a_dask_dataframe():
     S = pd.DataFrame([[0, 2, -3], [2, 0, 1], [-3, 1, 0]], list("abc"), list("abc"))
     frame = dask.dataframe.from_pandas(S, npartitions=2)
     assert certify_correlation(frame, [0, 0, 1]).verify(frame) == 1.0
+
+
+@pytest.mark.parametrize("affinity", ["rbf", "cosine"])
+def test_version_2_keeps_the_signs_of_pairs_at_the_threshold(affinity):
+    X = 0.1 * np.random.default_rng(0).permuted(np.tile(np.arange(12) < 6, (70, 1)), axis=1)
+    X, gamma = np.pad(X, ((0, 0), (0, 52))), float(np.log(2.0) / 0.04)
+    X = sparse.csr_array(X) if affinity == "cosine" else X
+    statement = CorrelationSpec(affinity, gamma, None, None, 0.5, None, None, None)
+    actual = replace(statement, rounds_integers=True).compute_similarities(X)[0].toarray()
+    expected = compute_cosine(X, X)
+    if affinity == "rbf":
+        expected = apply_rbf(compute_cross_distances(X, X), gamma)
+    assert_array_equal(np.triu(actual, 1), np.triu(expected, 1))

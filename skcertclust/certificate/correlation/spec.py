@@ -88,7 +88,7 @@ class CorrelationSpec(ProblemSpec):
     are 0. Where ``cannot_link`` has more than MAX_EXPANDED_PAIRS pairs and ``cannot_link_pairs``
     is given too, the latter are some of those pairs, and proofs are for the relaxation that
     separates only them. ``rounds_integers`` marks format versions 1 and 2, which rounded features
-    to float64, and computed the costs of modularity from rounded weights.
+    to float64, rounded kernels differently, and computed modularity costs from rounded weights.
     """
 
     affinity: str
@@ -173,8 +173,14 @@ class CorrelationSpec(ProblemSpec):
             )
             gamma = check_finite_scalar(self.gamma, "gamma")
             check_condition(gamma > 0.0, f"gamma must be positive, got {gamma!r}")
-        pairs = dense_pairs.compress_upper_triangle(affinity.compute_upper_kernel(X, gamma))
-        return pairs, 0.0, affinity.compute_kernel_error(X)
+        # Rounding decides the sign of a pair at the threshold, and so the components of ``proven``.
+        if not self.rounds_integers:
+            kernel = affinity.compute_upper_kernel(X, gamma)
+        elif gamma is None:
+            kernel = affinity.compute_cosine(X, X)
+        else:
+            kernel = affinity.apply_rbf(affinity.compute_cross_distances(X, X), gamma)
+        return dense_pairs.compress_upper_triangle(kernel), 0.0, affinity.compute_kernel_error(X)
 
     def _read_component_pairs(self, X: Any, absent: float | None) -> tuple[Matrix, float]:
         original, S = similarity_validation.check_matrix(X)
