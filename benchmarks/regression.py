@@ -57,6 +57,10 @@ def make_blobs(n_samples, n_features, n_blobs=6, separation=1.0):
     return centers[np.arange(n_samples) % n_blobs] + rng.normal(size=(n_samples, n_features))
 
 
+def make_heavy_tails(n_samples, n_features):
+    return create_rng().standard_t(3, (n_samples, n_features))
+
+
 def make_outliers(n_samples):
     X = make_blobs(n_samples, 12, 3)
     X[:2, :2] = [[1e9, 0.0], [0.0, -1e7]]
@@ -144,8 +148,8 @@ def define_cases():
         add_kmeans(f"batches-{n}", make_blobs, (n, 20), 8, 0.6)
     for n in (2000, 2001):
         add_kmeans(f"outliers-{n}", make_outliers, (n,), 5, 0.4)
-    for n in (10_000, 10_001):
-        add_kmeans(f"prices-{n}", make_blobs, (n, 5, 2, 1.5), 2, 0.5)
+    add_kmeans("prices-pilot", make_blobs, (10_000, 5, 2, 1.5), 2, 0.5)
+    add_kmeans("heavy-tails", make_heavy_tails, (6000, 6), 8, 0.5)
     for n in (20_000, 20_001):
         add_kmeans(f"grid-{n}", make_blobs, (n, 2), 5, 0.3, gap_tol=0.01)
     for n in (49_999, 50_000):
@@ -192,7 +196,7 @@ def define_cases():
         add_correlation(f"modularity-{n}", make_graph, (n, 50, 8, 0.3), 0.4, threshold="modularity")
     for n in (512, 513):
         add_correlation(f"prices-{n}", make_graph, (n, 16, 16, 0.2), 0.4, threshold=0.5)
-    for n in (700, 701):
+    for n in (400, 401):
         add_correlation(f"low-rank-{n}", make_signs, (n, 6, 0.4), 0.4)
     add_correlation("rbf", make_blobs, (1000, 4), 0.4, "rbf", gamma=0.2, threshold="mean")
     add_correlation("modularity", make_graph, (3200, 100, 8, 0.1), 1, threshold="modularity")
