@@ -60,7 +60,7 @@ _STAGE_GROWTH, _MAX_STAGES = 4.0, 8
 _MIN_PROGRESS = 0.9
 
 # Work that would gain less than this relative gap is left to the methods that can close it.
-_GAP_SLACK = 2e-4
+_GAP_SLACK = 5e-5
 
 # A plan aims at this fraction of the gap that suffices, since its forecast may be too low.
 _TARGET_GAP_FRACTION = 0.6

@@ -126,7 +126,7 @@ def _estimate_batch_warmup(state: SolverState[KMeansProblem], _: SolverOptions) 
 
 def _run_sdp(state: SolverState[KMeansProblem], options: SolverOptions) -> ProgressIterator:
     solver = cutting_plane.SDPNodeSolver(state, KMeansSDPRelaxation, budget=options.budget)
-    if solver.is_affordable():
+    if cutting_plane.is_affordable(state.problem.n_points, options.budget):
         yield from run_branch_and_bound(solver, select_kmeans_branching)
     else:
         options.budget.has_skipped_steps = True
@@ -137,10 +137,8 @@ def _solve_in_batches(
 ) -> ProgressIterator:
     is_fallback = options.method == "auto" and _compute_effective_dimension(state) <= _LOW_DIMENSION
     routine = partial(run_decomposition_bound, options=options, is_fallback=is_fallback)
-    has_alternative = (
-        options.method == "auto" and state.problem.n_points <= cutting_plane.MAX_POINTS
-    )
-    gap_per_loss = _GAP_PER_LOSS if is_fallback or has_alternative else 0.0
+    has_sdp = cutting_plane.is_affordable(state.problem.n_points, options.budget)
+    gap_per_loss = _GAP_PER_LOSS if is_fallback or (has_sdp and options.method == "auto") else 0.0
     return solve_without_constraints(state, routine, gap_per_loss=gap_per_loss)
 
 

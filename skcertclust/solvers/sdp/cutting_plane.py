@@ -53,6 +53,12 @@ def estimate_check_work(n_points: float) -> float:
     )
 
 
+def is_affordable(n_points: int, budget: Budget) -> bool:
+    """Whether the budget covers the setup, a check, and iterations of the same work."""
+    work = estimate_setup_work(n_points) + estimate_check_work(n_points)
+    return n_points <= MAX_POINTS and 2.0 * work < budget.estimate_remaining_work()
+
+
 class SDPNodeSolver:
     def __init__(
         self,
@@ -65,12 +71,6 @@ class SDPNodeSolver:
         self.state, self._build_relaxation = state, build_relaxation
         self._solver, self._is_root = solver, solver is None
         self._budget, self._is_last_round = budget or Budget(math.inf), False
-
-    def is_affordable(self) -> bool:
-        """Whether the budget covers the setup, a check, and iterations of the same work."""
-        n_points = self.state.problem.n_points
-        work = estimate_setup_work(n_points) + estimate_check_work(n_points)
-        return 2.0 * work < self._budget.estimate_remaining_work()
 
     @property
     def solver(self) -> DouglasRachfordSolver:
