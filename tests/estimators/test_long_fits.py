@@ -50,12 +50,12 @@ from skcertclust.solvers.kmeans import decomposition_bound
 
 solve_within_budget, is_reported = decomposition_bound.solve_within_budget, threading.Lock()
 
-def report_and_solve(relaxation, work_limit, **limits):
+def report_and_solve(relaxation, work_limit, gap, **limits):
     if "seconds" in limits:  # not the pilot
         work_limit = np.inf
         if is_reported.acquire(blocking=False):
             print("solving", flush=True)
-    return solve_within_budget(relaxation, work_limit, **limits)
+    return solve_within_budget(relaxation, work_limit, gap, **limits)
 
 decomposition_bound.solve_within_budget = report_and_solve
 X = np.random.default_rng(0).normal(size=(1600, 30))
