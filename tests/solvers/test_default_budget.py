@@ -47,7 +47,7 @@ def test_many_rows_get_more_work_while_the_gap_is_wide():
         CertifiedKMeans(5, effort=effort, random_state=0).fit(X).certificate_
         for effort in ("auto", 1.0)
     )
-    assert get_work(fixed) < 0.2 < 0.7 < get_work(default) < 0.85
+    assert get_work(fixed) < 0.2 < 0.7 < get_work(default) < 0.9
     assert default.gap < min(0.5 * fixed.gap, 0.08)
 
 

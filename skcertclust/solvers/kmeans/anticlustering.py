@@ -34,7 +34,7 @@ _WINDOW = 48
 
 # Copies add at most _MAX_GROWTH times the points. A copy has at least _MIN_SENSITIVITY times the
 # mean sensitivity, since splitting a typical point gains less than a larger batch does.
-_MAX_GROWTH, _MIN_SENSITIVITY = 0.15, 1.5
+_MAX_GROWTH, _MIN_SENSITIVITY = 0.15, 2.2
 
 # The factor on a point's share of its cluster's weight, relative to that on its share of the cost.
 _CLUSTER_SENSITIVITY = 0.5

@@ -19,6 +19,10 @@ from .relaxation import SDPRelaxation
 # The step size, in units of the relaxation's, at these fractions of the budget.
 _FRACTIONS, _STEP_SIZES = (0.0, 0.5, 1.0), (0.5, 0.7, 0.12)
 
+# A large step raises the rank, and with it the work of an iteration. So the step is divided by
+# (rank / _TYPICAL_RANK) ** _RANK_EXPONENT, for ranks from _MIN_RANK on.
+_TYPICAL_RANK, _MIN_RANK, _RANK_EXPONENT = 40.0, 20, 0.3
+
 # A change of the step size takes a pass over the matrices, so smaller ones wait.
 _MIN_LOG_CHANGE = 0.15
 
@@ -66,9 +70,9 @@ def solve_within_budget(
     n_iterations, work, fraction, next_estimate = 0, 0.0, 0.0, _FIRST_ESTIMATE
     while fraction < 1.0:
         check_not_canceled()
-        step_size = relaxation.step_size * np.exp(
-            np.interp(fraction, _FRACTIONS, np.log(_STEP_SIZES))
-        )
+        factor = np.exp(np.interp(fraction, _FRACTIONS, np.log(_STEP_SIZES)))
+        factor *= (_TYPICAL_RANK / max(solver.factor.shape[1], _MIN_RANK)) ** _RANK_EXPONENT
+        step_size = relaxation.step_size * factor
         if abs(np.log(step_size / solver.step_size)) > _MIN_LOG_CHANGE:
             work += solver.set_step_size(float(step_size))
         work += (iteration_work := solver.run_iteration())
