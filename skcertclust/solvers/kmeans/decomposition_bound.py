@@ -63,7 +63,7 @@ _MIN_PROGRESS = 0.9
 _GAP_SLACK = 5e-5
 
 # A plan aims at this fraction of the gap that suffices, since its forecast may be too low.
-_TARGET_GAP_FRACTION = 0.6
+_TARGET_GAP_FRACTION = 0.45
 
 # Balancing gets this fraction of a stage's work, times the fraction of the gap that is loss.
 _BALANCING_FRACTION = 0.2
