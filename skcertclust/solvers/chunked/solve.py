@@ -111,7 +111,7 @@ def _run_shards(
             budget.search_work = max(budget.search_work, report.budget.search_work)
             # All shards are submitted, so neither limit may end the fit before the last result.
             if budget.remaining_seconds > 0.0:
-                yield Progress(min(report.budget.work_done, 0.999 * report.budget.work_limit))
+                yield Progress(min(report.budget.work_done, 0.999 * budget.work_limit / n_shards))
     budget.has_skipped_steps |= budget.remaining_seconds <= 0.0
 
 
