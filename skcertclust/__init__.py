@@ -3,8 +3,8 @@
 from importlib.metadata import version
 
 from .certificate import Certificate, CertificateError
-from .estimators.correlation.edge_list import similarity_from_pairs
 from .estimators.correlation.estimator import SDPCorrelationClustering, certify_correlation
+from .estimators.edge_list import links_from_pairs, similarity_from_pairs
 from .estimators.kmeans.certify import certify_kmeans
 from .estimators.kmeans.estimator import CertifiedKMeans
 from .estimators.kmeans.path import kmeans_path
@@ -22,5 +22,6 @@ __all__ = [
     "certify_correlation",
     "certify_kmeans",
     "kmeans_path",
+    "links_from_pairs",
     "similarity_from_pairs",
 ]

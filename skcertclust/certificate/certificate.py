@@ -176,8 +176,8 @@ class Certificate(Claims):
         )
 
     @property
-    def size_limits(self) -> tuple[int, int] | None:
-        """``(size_min, size_max)`` in samples, if the bound holds only within those limits."""
+    def size_limits(self) -> tuple[float, float] | None:
+        """``(size_min, size_max)`` in samples or weight, if the bound holds only within them."""
         return getattr(self.statement, "size_limits", None)
 
     @property
@@ -250,7 +250,7 @@ class Certificate(Claims):
         certificate = check_type(content, Certificate, "content")
         validate_fields(certificate)
         check_type(certificate.method, str, "method")  # repr reads it
-        certificate.statement.read_constraints()  # and validates these
+        certificate.statement.read_constraints(len(certificate.labels))  # and validates these
         return certificate
 
     def __reduce__(self) -> tuple[Any, ...]:

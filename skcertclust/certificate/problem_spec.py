@@ -70,7 +70,7 @@ class ProblemSpec(FrozenRecord):
         """A phrase that restricts the word "clustering", or an empty one."""
         return ""
 
-    def read_constraints(self) -> tuple[Any, ...]:
+    def read_constraints(self, n_samples: int) -> tuple[Any, ...]:
         """The validated constraints on the samples, as `build_problem` passes them on."""
         return ()
 

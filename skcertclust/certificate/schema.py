@@ -31,10 +31,11 @@ from .kmeans import (
     size_proofs,
     weight_splitting,
 )
-from .kmeans.spec import MAX_UNIQUE_GAP, KMeansSpec, SizeConstrainedKMeansSpec, StoredPresolve
+from .kmeans.constrained_spec import ConstrainedKMeansSpec
+from .kmeans.spec import MAX_UNIQUE_GAP, KMeansSpec, StoredPresolve
 from .proof import FrozenRecord, TrivialBoundProof
 
-VERSION = 3
+VERSION = 4
 
 
 class RecordType(NamedTuple):
@@ -55,13 +56,16 @@ CERTIFICATE_KEYS = (
 
 _SPEC_KEYS = "n_features feature_names"
 _KMEANS_KEYS = f"{_SPEC_KEYS} n_clusters centers presolve center_columns"
+_LINK_KEYS = "must_link cannot_link cannot_link_pairs"
 _DECOMPOSITION_KEYS = "parts:subproblem_labels proofs"
 _LAGRANGIAN_KEYS = "prices:duals axes ceiling:pricing_upper_bound"
 _SDP_KEYS = "pair_weights:pair_duals cuts cut_weights:cut_duals cap:clip_threshold pair_unit"
 
 RECORD_TYPES = {
     "kmeans": define_record(KMeansSpec, _KMEANS_KEYS),
-    "kmeans-limited": define_record(SizeConstrainedKMeansSpec, f"{_KMEANS_KEYS} size_min size_max"),
+    "kmeans-limited": define_record(
+        ConstrainedKMeansSpec, f"{_KMEANS_KEYS} size_min size_max is_weighted {_LINK_KEYS}"
+    ),
     "kmeans-presolve": define_record(
         StoredPresolve, "points:point_of_sample shift point_exponent weight_exponent checksum"
     ),
@@ -70,8 +74,8 @@ RECORD_TYPES = {
     ),
     "correlation": define_record(
         CorrelationSpec,
-        f"{_SPEC_KEYS} affinity gamma n_neighbors absent threshold must_link cannot_link "
-        "cannot_link_pairs merges_duplicates resolution rounds_integers",
+        f"{_SPEC_KEYS} affinity gamma n_neighbors absent threshold {_LINK_KEYS} "
+        "merges_duplicates resolution rounds_integers",
     ),
     "inspection": define_record(TrivialBoundProof),
     "branch": define_record(
@@ -147,6 +151,7 @@ _ADDED_KEYS: dict[int, dict[str, dict[str, Any]]] = {
     },
     3: dict.fromkeys(("kmeans", "kmeans-limited", "kmeans-chunked"), _NO_COLUMNS)
     | {"correlation": _NO_COLUMNS | {"rounds_integers": True}, "chunked-parts": {"copies": None}},
+    4: {"kmeans-limited": dict.fromkeys(_LINK_KEYS.split()) | {"is_weighted": False}},
 }
 
 

@@ -6,15 +6,17 @@ multiplier M with <M, A> >= 0, which it adds to the objective before it bounds t
 """
 
 from dataclasses import field
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from scipy.spatial.distance import squareform
 
 from .._utils.jit import jit_strict
 from .._utils.typing import Array
+from ..problems.base import Constraint
 from ..problems.correlation.problem import CorrelationProblem
 from ..problems.error_bounds import compute_roundoff_bound
+from ..problems.kmeans.link_constraint import CannotLinkConstraint
 from ..problems.kmeans.problem import KMeansProblem
 from . import work_units
 from .checker import Checker
@@ -122,9 +124,11 @@ class KMeansSDPProof(SDPDualProof):
     """OPT >= -u'(C + M)u - (top k - 1 eigenvalues of P (C + M) P), with u the unit sqrt(w)."""
 
     method = "sdp"
+    constraint_kinds: ClassVar[tuple[type[Constraint], ...]] = (CannotLinkConstraint,)
 
     def _build_kmeans_multiplier(self, problem: Any, checker: Checker) -> tuple[Array, float]:
-        return self._build_multiplier(np.sqrt(problem.weights), problem.cannot_link_pairs, checker)
+        scale, pairs = np.sqrt(problem.weights), problem.list_separated_pairs()
+        return self._build_multiplier(scale, pairs, checker)
 
     def compute_lower_bound(self, problem: KMeansProblem, checker: Checker) -> float:
         check_type(problem, KMeansProblem, "problem")

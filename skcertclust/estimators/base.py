@@ -17,10 +17,12 @@ from .._utils.threads import manage_threads
 from ..certificate import Certificate
 from ..certificate.proof import OmittedProof
 from ..certificate.text_repr import format_rounded
+from ..problems.sample_errors import name_samples
 from ..solvers.fit_context import FitContext
 from ..solvers.method import SolverOptions
 from ..solvers.result import SolveResult
 from .callbacks import CallbackReporter, count_tasks
+from .links import find_sample_ids
 from .param_validation import Constraint, validate_parameters
 
 # A certificate without its proof keeps at most _MAX_SUMMARY_ROWS rows of its history.
@@ -115,7 +117,7 @@ class BaseCertifiedEstimator(CallbackSupportMixin, BaseEstimator):
         metadata = self._route_callback_metadata(params, fit_params)
         reporter = CallbackReporter(root, options.budget, metadata, estimator=self, X=X, y=y)
         fitted, context = copy(self), options.context  # a fit that fails changes only the copy
-        with manage_threads():
+        with manage_threads(), name_samples(find_sample_ids(X, **fit_params)):
             plan = fitted._plan_fit(X, options, rng, **fit_params)
 
             def build_attributes(result: SolveResult) -> dict[str, Any]:

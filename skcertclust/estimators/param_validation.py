@@ -42,7 +42,7 @@ def _is_finite(value: Any) -> bool:
 def _is_size_limit(value: Any) -> bool:
     if isinstance(value, Integral):
         return is_count(value, 0) and not isinstance(value, bool)
-    return _is_in_range(value, 0.0, 1.0)
+    return _is_in_range(value)
 
 
 def _is_init(value: Any) -> bool:
@@ -63,7 +63,7 @@ def _are_distinct_counts(values: Any) -> bool:
 
 _AFFINITIES = ("rbf", "cosine", "nearest_neighbors", "precomputed")
 _SIZE_LIMIT = Constraint(
-    "None, an int in the range [0, inf) or a fraction of the samples in the range [0, 1]",
+    "None or a number, at least 0, where a float up to 1 is a fraction of the total",
     _is_size_limit,
     (None,),
 )

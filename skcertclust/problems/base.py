@@ -35,6 +35,10 @@ class Constraint(ABC):
     def merge_points(self, child: Any, i: int, j: int) -> tuple[Self, bool]:
         """The constraint on ``child``, where j has merged into i, and whether it is infeasible."""
 
+    def get_separated_pairs(self) -> Array:
+        """Pairs of points (n_pairs, 2) that no feasible partition joins."""
+        return np.empty((0, 2), dtype=np.int64)
+
 
 class Problem(ABC):
     """A minimization, scaled to near 1, whose optimum a proof can bound."""

@@ -9,11 +9,6 @@ import numpy as np
 from ..._utils.typing import Array, Matrix
 from ...problems.column_names import match_columns
 from ...problems.correlation import affinity, dense_pairs, features, similarity_validation
-from ...problems.correlation.constraints import (
-    MAX_EXPANDED_PAIRS,
-    PairwiseConstraints,
-    count_group_pairs,
-)
 from ...problems.correlation.modularity import OriginalModularityProblem, is_valid_resolution
 from ...problems.correlation.original import OriginalCorrelationProblem, Relaxations
 from ...problems.correlation.presolve import CannotLinkRelaxation, ComponentRestriction
@@ -21,16 +16,22 @@ from ...problems.correlation.problem import build_csr
 from ...problems.correlation.similarity_validation import read_similarity, reorder_columns
 from ...problems.correlation.union_find import join_partitions
 from ...problems.lazy_arrays import load_into_memory
+from ...problems.links import (
+    MAX_EXPANDED_PAIRS,
+    PairwiseConstraints,
+    count_group_pairs,
+)
+from ...problems.sample_errors import SampleError
 from ...problems.sample_validation import check_samples
 from ..checker import Checker
 from ..field_validation import (
     check_condition,
     check_finite_scalar,
-    check_index_array,
     check_integer,
     check_limit,
     check_type,
 )
+from ..link_fields import describe_links, read_links
 from ..problem_spec import ProblemSpec, RootResult
 from ..proof import Proof
 from .component_optimality import find_proven_samples
@@ -48,10 +49,11 @@ def _add_duplicate_links(
 ) -> PairwiseConstraints:
     """The constraints, with a must-link from each row to the first row that equals it."""
     if conflict := constraints.find_violated_cannot_link(first_occurrences):
-        raise ValueError(
-            f"cannot_link separates rows {conflict[0]} and {conflict[1]}, which are equal, and "
+        raise SampleError(
+            "cannot_link separates {} {}, which are equal, and "
             "affinity='nearest_neighbors' keeps equal rows in one cluster. Remove that "
-            "constraint, add a feature that distinguishes the rows, or choose another affinity."
+            "constraint, add a feature that distinguishes the rows, or choose another affinity.",
+            conflict,
         )
     return replace(
         constraints, must_link=join_partitions(first_occurrences, constraints.point_of_row)
@@ -118,11 +120,7 @@ class CorrelationSpec(ProblemSpec):
         return f"modularity of {data} and resolution {self.resolution}"
 
     def describe_constraints(self) -> str:
-        names = ["must_link"] * (self.must_link is not None)
-        names += ["cannot_link"] * (
-            self.cannot_link is not None or self.cannot_link_pairs is not None
-        )
-        return f"under {' and '.join(names)}" if names else ""
+        return describe_links(self)
 
     def _read_features(self, X: Any) -> Matrix:
         # A cosine does not amplify the relative error of its operands, as a difference does.
@@ -203,17 +201,6 @@ class CorrelationSpec(ProblemSpec):
         )
         return dense_pairs.collect_component_pairs(iter_blocks(), components)
 
-    def _validate_constraints(self, n_samples: int) -> PairwiseConstraints:
-        must_link, cannot_link = (
-            None
-            if groups is None
-            else check_index_array(groups, (n_samples,), n_samples, "constraints", start=-1)
-            for groups in (self.must_link, self.cannot_link)
-        )
-        pairs = np.empty((0, 2), int) if self.cannot_link_pairs is None else self.cannot_link_pairs
-        pairs = check_index_array(pairs, (None, 2), n_samples, "constraints")
-        return PairwiseConstraints(n_samples, must_link, cannot_link, pairs)
-
     def build_problem_from_edges(
         self,
         X: Any,
@@ -224,7 +211,7 @@ class CorrelationSpec(ProblemSpec):
     ) -> OriginalCorrelationProblem:
         """The problem for ``X``, given `compute_similarities` and `find_first_occurrences`."""
         n_samples = pairs.shape[0] if first_occurrences is None else len(first_occurrences)
-        constraints = self._validate_constraints(n_samples)
+        constraints = read_links(self, n_samples)
         relaxations: Relaxations = (ComponentRestriction,) * (self.affinity == COMPONENT_AFFINITY)
         if _is_relaxed(constraints.cannot_link, self.cannot_link_pairs):
             relaxations += (CannotLinkRelaxation,)

@@ -13,6 +13,7 @@ from .. import work_units
 from ..checker import Checker
 from ..eigenvalue_bounds import compute_norm_upper_bound
 from ..field_validation import (
+    check_condition,
     check_finite_scalar,
     check_float_array,
     check_index_array,
@@ -31,7 +32,7 @@ def get_size_constraint(problem: KMeansProblem) -> SizeConstraint:
 
 
 class SizeBranchProof(Proof):
-    """The cluster of ``point`` has at most ``size`` samples or more: the minimum of two bounds."""
+    """The cluster of ``point`` has a size up to ``size`` or above: the minimum of two bounds."""
 
     constraint_kinds = (Constraint,)  # the points do not change, so both branches inherit any kind
 
@@ -42,6 +43,7 @@ class SizeBranchProof(Proof):
 
     def compute_lower_bound(self, problem: KMeansProblem, checker: Checker) -> float:
         constraint = get_size_constraint(problem)
+        check_condition(not constraint.tolerance, "branching on a size requires integer sizes")
         point = check_integer(self.point, 0, problem.n_points, "point")
         size_min, size_max = constraint.compute_size_ranges(problem.n_points)[point].tolist()
         size = check_integer(self.size, size_min, size_max, "size")
@@ -80,7 +82,7 @@ class SizeConstrainedSDPProof(KMeansSDPProof):
     otherwise A_ij is 0.
     """
 
-    constraint_kinds = (SizeConstraint,)
+    constraint_kinds = (*KMeansSDPProof.constraint_kinds, SizeConstraint)
 
     diagonal: Array
     trace_dual: float

@@ -1,6 +1,6 @@
 """The specification of a k-means problem, and its stored presolve."""
 
-from dataclasses import field, replace
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -9,7 +9,6 @@ from ..._utils.typing import Array
 from ...problems.integer_residuals import compute_residuals
 from ...problems.kmeans.original import OriginalKMeansProblem
 from ...problems.kmeans.presolve import Presolve
-from ...problems.kmeans.size_constraint import SizeLimits
 from ...problems.sample_validation import check_samples, check_weights
 from ..field_validation import (
     check_condition,
@@ -84,7 +83,7 @@ class KMeansSpec(ProblemSpec):
             centers,
             residuals=residuals,
             presolve=presolve,
-            constraints=self.read_constraints(),
+            constraints=self.read_constraints(samples.shape[0]),
         )
 
     def drop_presolve(self) -> Self:
@@ -95,21 +94,3 @@ class KMeansSpec(ProblemSpec):
 
     def is_partition_cost(self, gap: float) -> bool:
         return self.centers is None or gap <= MAX_UNIQUE_GAP
-
-
-class SizeConstrainedKMeansSpec(KMeansSpec):
-    """All ``n_clusters`` clusters have between ``size_min`` and ``size_max`` samples."""
-
-    size_min: int = field(kw_only=True)
-    size_max: int = field(kw_only=True)
-
-    def describe_constraints(self) -> str:
-        return "with sizes {:,} to {:,}".format(*self.read_constraints()[0])
-
-    def read_constraints(self) -> tuple[SizeLimits]:
-        size_min = check_integer(self.size_min, 1, 2**53, "size_min")
-        return (SizeLimits(size_min, check_integer(self.size_max, size_min, 2**53, "size_max")),)
-
-    @property
-    def size_limits(self) -> SizeLimits:
-        return self.read_constraints()[0]

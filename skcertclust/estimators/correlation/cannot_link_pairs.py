@@ -6,13 +6,13 @@ Any subset of the pairs gives a relaxation, and so a valid bound.
 import numpy as np
 
 from ..._utils.typing import Array, Matrix
-from ...problems.correlation.constraints import (
+from ...problems.correlation.original import OriginalCorrelationProblem
+from ...problems.links import (
     MAX_CANNOT_LINK_PAIRS,
     MAX_EXPANDED_PAIRS,
     find_equal_key_pairs,
 )
-from ...problems.correlation.original import OriginalCorrelationProblem
-from ...problems.correlation.pair_sets import find_unique_pairs
+from ...problems.pair_sets import find_unique_pairs
 
 # Among the neighbors of one row that share a group, each gets up to _MAX_PARTNERS pairs.
 _MAX_PARTNERS = 3

@@ -23,15 +23,17 @@ from ...problems.correlation.similarity_validation import (
     drop_repeated_names,
 )
 from ...problems.lazy_arrays import load_into_memory
+from ...problems.sample_errors import name_samples
 from ...problems.sample_validation import check_samples, sum_integer_duplicates
 from ...solvers.correlation.cannot_link_search import solve
 from ...solvers.correlation.postsolve import postsolve_labels
 from ...solvers.method import SolverOptions
 from ...solvers.result import SolveResult
-from ..alignment import align_to_samples, get_sample_index
+from ..alignment import get_sample_index
 from ..base import BaseCertifiedEstimator, FitPlan
 from ..input_checks import check_matrix_type, warn_if_symmetric
 from ..label_encoding import encode_labels
+from ..links import find_sample_ids, parse_links
 from ..param_validation import CORRELATION_CONSTRAINTS, validate_parameters
 from ..warm_start import check_previous_proof, has_same_data
 from .bandwidth import choose_cosine_threshold, choose_rbf_parameters
@@ -49,14 +51,6 @@ from .prediction import (
 )
 from .review import compute_margins, find_disagreements, review_dense_components
 from .thresholds import resolve_resolution
-
-
-def _align_constraints(X: Any, must_link: Any, cannot_link: Any) -> tuple[Any, Any]:
-    sample_index = get_sample_index(X)
-    return (
-        align_to_samples(must_link, sample_index, "must_link"),
-        align_to_samples(cannot_link, sample_index, "cannot_link"),
-    )
 
 
 def _can_continue(previous: Certificate, original: OriginalCorrelationProblem) -> bool:
@@ -265,11 +259,12 @@ class SDPCorrelationClustering(ClusterMixin, BaseCertifiedEstimator):
             Rows of features, or precomputed similarities.
         y : ignored
             Not used; present for consistency with scikit-learn's API.
-        must_link, cannot_link : array-like of shape (n_samples,) or sparse matrix, default=None
+        must_link, cannot_link : array-like, sparse matrix or tuple of these, default=None
             One group id for each row, None or NaN for none: rows that share an id must, or cannot,
-            share a cluster. Or a square matrix whose non-zeros are such pairs. The certificate then
-            holds among the clusterings that obey them. A Series or DataFrame is matched to the
-            index of ``X``. If ``X`` has none, it is read by position, and its index must ascend.
+            share a cluster. Or a square matrix whose non-zeros are such pairs, as from
+            :func:`links_from_pairs`. A tuple applies all of its items. The certificate then holds
+            among the clusterings that obey them. A Series or DataFrame is matched to the index of
+            ``X``. If ``X`` has none, it is read by position, and its index must ascend.
         **params : dict
             Metadata for the callbacks that request it, such as ``X_val``. It requires
             ``sklearn.set_config(enable_metadata_routing=True)``.
@@ -288,7 +283,6 @@ class SDPCorrelationClustering(ClusterMixin, BaseCertifiedEstimator):
     ) -> FitPlan:
         X = load_into_memory(X, "X")
         check_matrix_type(X, "X")
-        must_link, cannot_link = _align_constraints(X, **fit_params)
         resolution = resolve_resolution(self.resolution, self.threshold, self.absent, self.affinity)
         # "auto" parameters come from a random subsample, which a warm start must draw again.
         if (previous := self._get_previous_certificate()) is None:
@@ -300,12 +294,13 @@ class SDPCorrelationClustering(ClusterMixin, BaseCertifiedEstimator):
         if threshold == "auto" and self.affinity != "precomputed":
             threshold = "mean"
         similarity = self._similarity
-        if isinstance(similarity, KernelAffinity) and must_link is None and cannot_link is None:
+        links = parse_links(np.shape(data)[0], get_sample_index(X), **fit_params)
+        if isinstance(similarity, KernelAffinity) and not links:
             check_kernel_components(similarity, threshold, options.method)
         if isinstance(similarity, KNeighborsAffinity):
             options.budget.search_work = similarity.estimate_graph_work()
         spec, original = build_problem(
-            data, threshold, self.absent, must_link, cannot_link, resolution=resolution, **arguments
+            data, threshold, self.absent, links, resolution=resolution, **arguments
         )
         self.gamma_ = spec.gamma
         self.threshold_ = spec.threshold if resolution is None else "modularity"
@@ -449,10 +444,10 @@ def certify_correlation(
     options, rng = validate_parameters("certify_correlation", CORRELATION_CONSTRAINTS, locals())
     S = load_into_memory(S, "S")
     check_matrix_type(S, "S")
-    must_link, cannot_link = _align_constraints(S, must_link, cannot_link)
-    with manage_threads():
+    with manage_threads(), name_samples(find_sample_ids(S, must_link, cannot_link)):
+        links = parse_links(np.shape(S)[0], get_sample_index(S), must_link, cannot_link)
         resolved = resolve_resolution(resolution, threshold, absent)
-        arguments = S, threshold, absent, must_link, cannot_link
+        arguments = S, threshold, absent, links
         spec, original = build_problem(*arguments, resolution=resolved)
         labels = encode_labels(labels, len(original.point_of_sample), get_sample_index(S))
         try:

@@ -4,97 +4,25 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from scipy import sparse
-from scipy.sparse.csgraph import connected_components
 
 from ..._utils.chunks import iter_row_chunks
 from ..._utils.labels import downcast_integers
-from ..._utils.typing import Array, Matrix
+from ..._utils.typing import Matrix
 from ...certificate.correlation.spec import COMPONENT_AFFINITY, CorrelationSpec
 from ...problems.column_names import get_column_names
 from ...problems.correlation import similarity_validation
-from ...problems.correlation.constraints import count_group_pairs
 from ...problems.correlation.original import OriginalCorrelationProblem
 from ...problems.correlation.similarity_validation import (
     AsymmetryError,
-    check_unmasked,
     is_dataframe,
     read_similarity,
     reorder_columns,
 )
 from ...problems.integer_residuals import MAX_EXACT_INTEGER
-from ..label_encoding import check_id_precision, factorize_values, is_missing_id, to_column
-from ..param_validation import is_count
+from ...problems.links import count_group_pairs
 from .cannot_link_pairs import compute_pair_limit, select_cannot_link_pairs
 from .dense_components import needs_omitted_pairs, read_component_pairs
 from .thresholds import resolve_absent, resolve_threshold, warn_if_threshold_is_max_score
-
-
-def _describe_formats(name: str, n_samples: int) -> str:
-    return (
-        f"{name} must hold one group id for each of the {n_samples} rows, or be a sparse matrix of "
-        f"shape {(n_samples, n_samples)} that marks pairs. Only group ids survive cross-validation."
-    )
-
-
-def _extract_pairs(matrix: Any, name: str, n_samples: int) -> Array:
-    """The indices of the non-zero off-diagonal entries, of shape (n_pairs, 2)."""
-    if matrix.shape != (n_samples, n_samples):
-        raise ValueError(f"{_describe_formats(name, n_samples)} Got shape {matrix.shape}.")
-    check_unmasked(matrix, name, skip_diagonal=True)
-    entries = sparse.coo_array(reorder_columns(matrix))
-    is_pair = (entries.row != entries.col) & (entries.data != 0)
-    if (is_invalid := is_pair & ~(entries.data > 0)).any():
-        index = is_invalid.argmax()
-        raise ValueError(
-            f"{name} is {entries.data[index]} for the pair ({entries.row[index]}, "
-            f"{entries.col[index]}). Mark its pairs with 1, and leave all others 0."
-        )
-    return np.c_[entries.row, entries.col][is_pair]
-
-
-def _is_index_pair(value: Any, n_samples: int) -> bool:
-    is_pair = isinstance(value, tuple | list | np.ndarray) and len(value) == 2
-    return is_pair and all(is_count(row, 0) and row < n_samples for row in value)
-
-
-def _encode_groups(constraint: Any, name: str, n_samples: int) -> Array:
-    """Group codes of shape (n_samples,), with -1 for none. Rejects ambiguous formats."""
-    is_collection = isinstance(constraint, list | tuple | set) and constraint
-    if is_collection and all(_is_index_pair(value, n_samples) for value in constraint):
-        raise ValueError(f"{_describe_formats(name, n_samples)} Got a list of pairs.")
-    column = to_column(constraint, name)
-    if len(column) != n_samples:
-        raise ValueError(f"{_describe_formats(name, n_samples)} Got {len(column)} values.")
-    check_id_precision(column, name)
-    codes, has_group = np.full(n_samples, -1), ~is_missing_id(column)
-    if np.count_nonzero(column[has_group] == -1) > 1:
-        raise ValueError(
-            f"{name} gives several rows the id -1, which could be a group or mean none. "
-            "Write None or NaN for no group, and give a real group another id."
-        )
-    codes[has_group] = factorize_values(column[has_group])[1]
-    return codes
-
-
-def _parse_constraints(must_link: Any, cannot_link: Any, n_samples: int) -> dict[str, Any]:
-    """The spec's fields for the constraints that are given."""
-    fields = {}
-    for name, constraint in (("must_link", must_link), ("cannot_link", cannot_link)):
-        if constraint is None:
-            continue
-        shape: tuple[int, ...] = getattr(constraint, "shape", ())
-        if len(shape) != 2 or (shape[1] == 1 and not sparse.issparse(constraint)):
-            fields[name] = _encode_groups(constraint, name, n_samples)
-        elif name == "cannot_link":
-            fields["cannot_link_pairs"] = _extract_pairs(constraint, name, n_samples)
-        else:
-            pairs = _extract_pairs(constraint, name, n_samples)
-            links = sparse.csr_array(
-                (np.ones(len(pairs)), tuple(pairs.T)), shape=(n_samples, n_samples)
-            )
-            fields[name] = connected_components(links, directed=False)[1]
-    return {field: downcast_integers(value) for field, value in fields.items()}
 
 
 def _check_float_precision(data: Any) -> None:
@@ -155,8 +83,7 @@ def build_problem(
     data: Any,
     threshold: float | str,
     absent: float | str,
-    must_link: Any,
-    cannot_link: Any,
+    links: dict[str, Any],
     affinity: str = "precomputed",
     gamma: float | None = None,
     n_neighbors: int | None = None,
@@ -164,16 +91,16 @@ def build_problem(
     neighbor_graph: Matrix | None = None,
     may_omit_pairs: bool = True,
 ) -> tuple[CorrelationSpec, OriginalCorrelationProblem]:
-    """``neighbor_graph`` is the result of `build_neighbor_graph`, if the caller has it.
+    """``links`` comes from `parse_links`, and any ``neighbor_graph`` from `build_neighbor_graph`.
 
     ``may_omit_pairs`` allows a `ComponentRestriction`.
     """
-    arguments = data, threshold, absent, must_link, cannot_link
+    arguments = data, threshold, absent, links
     spec = CorrelationSpec(affinity, gamma, n_neighbors, None, 0.0, None, None, None)
     spec = replace(spec, merges_duplicates=affinity == "nearest_neighbors")
     if affinity == "precomputed" and resolution is None:
         _check_float_precision(data)
-    may_omit_pairs &= affinity == "precomputed" and must_link is None and resolution is None
+    may_omit_pairs &= affinity == "precomputed" and "must_link" not in links and resolution is None
     absent_score: float | None
     error, max_score = 0.0, -np.inf
     if may_omit_pairs and (restricted := read_component_pairs(data, threshold)):
@@ -196,14 +123,12 @@ def build_problem(
     else:  # every pair has a score, so absent applies only to sparse input of predict
         spec = replace(spec, absent=resolve_absent(absent, 0.0, pairs.data))
     first_occurrences = spec.find_first_occurrences(data)
-    n_samples = pairs.shape[0] if first_occurrences is None else len(first_occurrences)
-    constraints = _parse_constraints(must_link, cannot_link, n_samples)
     n_absent = 0 if absent_score is None else pairs.shape[0] * (pairs.shape[0] - 1) - pairs.nnz
     scores = (pairs.data[chunk] for chunk in iter_row_chunks(pairs.nnz, 1))
     threshold = resolve_threshold(threshold, scores, pairs.nnz, n_absent, absent_score, error)
     if spec.affinity == "precomputed" and abs(threshold) >= MAX_EXACT_INTEGER / 2:
         read_similarity(data, None, threshold=threshold)  # rejects integers that it would cancel
-    spec = replace(spec, threshold=threshold, resolution=resolution, **constraints)
+    spec = replace(spec, threshold=threshold, resolution=resolution, **links)
     names = get_column_names(reorder_columns(data) if affinity == "precomputed" else data)
     spec = replace(spec, n_features=np.shape(data)[1], feature_names=names)
     spec, original = _build_constrained_problem(

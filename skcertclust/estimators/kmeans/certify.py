@@ -4,9 +4,11 @@ from typing import Any
 
 from ..._utils.threads import manage_threads
 from ...certificate import Certificate
+from ...problems.sample_errors import name_samples
 from ..alignment import get_sample_index
 from ..base import drop_proof
 from ..label_encoding import encode_labels
+from ..links import find_sample_ids
 from ..param_validation import KMEANS_CONSTRAINTS, validate_parameters
 from .estimator import open_input
 from .input import check_centers, check_sample_count
@@ -20,6 +22,8 @@ def certify_kmeans(
     sample_weight: Any = None,
     size_min: float | None = None,
     size_max: float | None = None,
+    must_link: Any = None,
+    cannot_link: Any = None,
     method: str = "auto",
     gap_tol: float = 1e-4,
     effort: float | str = "auto",
@@ -42,8 +46,11 @@ def certify_kmeans(
     sample_weight : array-like of shape (n_samples,), default=None
         The weight of each sample.
     size_min, size_max : int or float, default=None
-        As in :class:`CertifiedKMeans`. ``labels`` must satisfy them. With ``centers``, the samples
-        are assigned at the least cost that they allow.
+        As in :class:`CertifiedKMeans`.
+    must_link, cannot_link
+        As in :meth:`CertifiedKMeans.fit`. ``labels`` must satisfy all constraints. With
+        ``centers``, the samples are assigned at the least cost that they allow. That is NP-hard
+        with ``cannot_link``, or with limits on samples of unequal weight, and then approximate.
     method, gap_tol, effort, time_limit, n_jobs, verbose, random_state, store_proof
         As in :class:`CertifiedKMeans`.
 
@@ -64,8 +71,9 @@ def certify_kmeans(
     else:
         centers = check_centers(centers, "centers", data.shape[1], None, data.feature_names)
         check_sample_count(data.shape[0], k := len(centers))
-    with manage_threads():
-        data.build_problem(k, size_min, size_max, options)
+    links = {"must_link": must_link, "cannot_link": cannot_link}
+    with manage_threads(), name_samples(find_sample_ids(X, **links)):
+        data.build_problem(k, options, size_min=size_min, size_max=size_max, **links)
         labels, objective, start = (
             data.evaluate_labels(labels) if centers is None else data.evaluate_centers(centers)
         )

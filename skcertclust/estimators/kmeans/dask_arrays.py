@@ -43,11 +43,11 @@ class DaskInput:
             vars(estimator).pop("feature_names_in_", None)
             estimator.n_features_in_ = self.shape[1]
 
-    def build_problem(self, k: int, size_min: Any, size_max: Any, options: SolverOptions) -> None:
-        if size_min is not None or size_max is not None:
+    def build_problem(self, k: int, options: SolverOptions, **constraints: Any) -> None:
+        if names := [name for name, value in constraints.items() if value is not None]:
             raise ValueError(
-                f"size_min={size_min} and size_max={size_max} need X in memory, got a Dask array. "
-                "Pass X.compute(), or no size limits."
+                f"The constraints {names} need X in memory, got a Dask array. Pass X.compute(), "
+                "or no constraints."
             )
         check_proof_size(*self.shape, options)
         self.original = OriginalChunkedProblem(ChunkedKMeansProblem(self._samples, k), None)
@@ -65,7 +65,9 @@ class DaskInput:
         centers = run_lloyd_passes(self.original.problem, coreset.centers, options.budget)
         return centers, coreset.n_iter, coreset.n_distinct_rows
 
-    def evaluate_centers(self, centers: Array) -> tuple[Array, float, Array]:
+    def evaluate_centers(
+        self, centers: Array, previous_labels: Array | None = None
+    ) -> tuple[Array, float, Array]:
         self.original.problem.compute_cost(centers)  # refuses an overflow
         return np.empty(0, np.int8), self.original.problem.sum_clusters(centers).cost, centers
 

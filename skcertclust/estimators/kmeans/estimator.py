@@ -33,15 +33,15 @@ def build_fitted_attributes(
     data: InMemoryInput | DaskInput,
     result: SolveResult,
     reference: Array | None = None,
-    is_continued: bool = False,
+    previous_labels: Array | None = None,
 ) -> dict[str, Any]:
     """Clusters are numbered to match the centers ``reference``, if given.
 
-    With ``is_continued``, those are the previous fit's, and stay unless the new ones cost less.
+    With ``previous_labels``, those are the previous fit's, and stay unless the new ones cost less.
     """
     centers, labels, objective = data.extract_centers(result.state, reference)
-    if is_continued and reference is not None:
-        previous_labels, previous_objective, _ = data.evaluate_centers(reference)
+    if previous_labels is not None and reference is not None:
+        previous_labels, previous_objective, _ = data.evaluate_centers(reference, previous_labels)
         if previous_objective < objective:  # by rounding
             centers, labels, objective = reference.copy(), previous_labels, previous_objective
     return {
@@ -66,9 +66,10 @@ class CertifiedKMeans(
     n_clusters : int, default=8
         The number of clusters.
     size_min, size_max : int or float, default=None
-        Limits on the size of every cluster. An int is a number of samples, and a float a fraction
-        of them, rounded down for ``size_min`` and up for ``size_max``. The certificate then holds
-        among the clusterings that satisfy them. They exclude ``sample_weight``.
+        Limits on the number of samples in every cluster, or with ``sample_weight`` on their total
+        weight. A float up to 1 is a fraction of the total. Numbers of samples are then rounded down
+        for ``size_min`` and up for ``size_max``. The certificate holds among the clusterings that
+        satisfy the limits.
     init : {"k-means++", "random"}, callable or array-like, default="k-means++"
         As in KMeans. With an array, the final centers are numbered to match it.
     n_init : "auto" or int, default="auto"
@@ -117,7 +118,7 @@ class CertifiedKMeans(
         In lexicographic order, or matched to an array ``init``. They have the dtype of ``X``,
         unless float32 is too coarse to hold them.
     labels_ : ndarray of shape (n_samples,)
-        Equal to ``predict(X)``, unless size limits keep samples from their nearest center.
+        Equal to ``predict(X)``, unless constraints keep samples from their nearest center.
     inertia_ : float
         The cost of ``labels_`` with ``cluster_centers_``, equal to ``certificate_.objective``.
     n_iter_ : int
@@ -179,7 +180,16 @@ class CertifiedKMeans(
         self.warm_start = warm_start
         self.store_proof = store_proof
 
-    def fit(self, X: Any, y: Any = None, sample_weight: Any = None, **params: Any) -> Self:
+    def fit(
+        self,
+        X: Any,
+        y: Any = None,
+        sample_weight: Any = None,
+        *,
+        must_link: Any = None,
+        cannot_link: Any = None,
+        **params: Any,
+    ) -> Self:
         """Cluster the samples, and prove how good the clustering is.
 
         Ctrl-C sets the attributes from the best result so far, and raises KeyboardInterrupt.
@@ -192,6 +202,12 @@ class CertifiedKMeans(
             Not used; present for consistency with scikit-learn's API.
         sample_weight : array-like of shape (n_samples,), default=None
             A weight of 2 is the same as a repeated sample, and 0 as a dropped one.
+        must_link, cannot_link : array-like, sparse matrix or tuple of these, default=None
+            One group id for each row, None or NaN for none: rows that share an id must, or cannot,
+            share a cluster. Or a square matrix whose non-zeros are such pairs, as from
+            :func:`links_from_pairs`. A tuple applies all of its items. The certificate then holds
+            among the clusterings that obey them. A Series or DataFrame is matched to the index of
+            ``X``. If ``X`` has none, it is read by position, and its index must ascend.
         **params : dict
             Metadata for the callbacks that request it, with ``enable_metadata_routing=True``.
 
@@ -200,18 +216,19 @@ class CertifiedKMeans(
         self : CertifiedKMeans
             The fitted estimator.
         """
-        return self._run_fit(KMEANS_CONSTRAINTS, X, y, params, sample_weight=sample_weight)
+        links = {"must_link": must_link, "cannot_link": cannot_link}
+        return self._run_fit(KMEANS_CONSTRAINTS, X, y, params, sample_weight=sample_weight, **links)
 
     def _plan_fit(
         self, X: Any, options: SolverOptions, rng: np.random.Generator, **fit_params: Any
     ) -> FitPlan:
         previous_names, k = get_fitted_names(self), int(self.n_clusters)
-        data = open_input(X, fit_params["sample_weight"], self)
+        data = open_input(X, fit_params.pop("sample_weight"), self)
         check_sample_count(data.shape[0], k)
         search = InitialSearch.from_estimator(self, data.X, previous_names)
-        data.build_problem(k, self.size_min, self.size_max, options)
+        data.build_problem(k, options, size_min=self.size_min, size_max=self.size_max, **fit_params)
         previous, centers = self._get_previous_certificate(), search.centers
-        is_continued = False
+        previous_labels = None
         if (
             previous
             and search.is_warm
@@ -219,14 +236,17 @@ class CertifiedKMeans(
             and has_same_data(previous, data.original)
         ):
             options.context.previous_proof = check_previous_proof(previous, data.original)
-            _, objective, start = data.evaluate_centers(centers)
-            is_continued = math.isclose(objective, previous.objective)  # False if X was shifted
-        if not is_continued:
+            _, objective, start = data.evaluate_centers(centers, previous.labels)
+            if math.isclose(objective, previous.objective):  # False if X was shifted
+                previous_labels = previous.labels
+        if previous_labels is None:
             start, self.n_iter_, n_distinct_rows = data.find_start(search, options, rng)
             warn_if_too_few_points(n_distinct_rows, k, stacklevel=5)
         return FitPlan(
             partial(data.solve, start, options, rng, self.n_iter_),
-            partial(build_fitted_attributes, data, reference=centers, is_continued=is_continued),
+            partial(
+                build_fitted_attributes, data, reference=centers, previous_labels=previous_labels
+            ),
         )
 
     def _check_test_data(self, X: Any) -> tuple[Matrix, Array]:

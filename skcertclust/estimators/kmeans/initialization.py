@@ -1,5 +1,6 @@
 """The initial search of CertifiedKMeans, from the parameters that it shares with KMeans."""
 
+import math
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -9,6 +10,7 @@ from ...problems.kmeans.original import OriginalKMeansProblem
 from ...problems.sample_validation import check_samples
 from ...solvers.kmeans.center_scaling import to_presolved_centers
 from ...solvers.kmeans.heuristics.initialization import find_initial_labels
+from ...solvers.kmeans.sample_assignment import explain_infeasibility
 from .input import check_centers
 
 
@@ -52,7 +54,7 @@ class InitialSearch(NamedTuple):
         return cls(parameters, centers, False)
 
     def find_labels(
-        self, original: OriginalKMeansProblem, rng: np.random.Generator
+        self, original: OriginalKMeansProblem, rng: np.random.Generator, deadline: float = math.inf
     ) -> tuple[Array, int]:
         """Labels (n_points,), and Lloyd's iteration count."""
         init = self.parameters["init"]
@@ -69,4 +71,6 @@ class InitialSearch(NamedTuple):
             init = to_presolved_centers(original, self.centers)
         elif callable(init):
             init = call_init
-        return find_initial_labels(original.problem, rng, **self.parameters | {"init": init})
+        parameters = self.parameters | {"init": init}
+        with explain_infeasibility(original):
+            return find_initial_labels(original.problem, rng, deadline, **parameters)

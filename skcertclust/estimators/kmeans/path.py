@@ -15,10 +15,13 @@ from ..._utils.threads import manage_threads
 from ..._utils.typing import Array
 from ...problems.kmeans.original import OriginalKMeansProblem
 from ...problems.lazy_arrays import is_dask_collection
+from ...problems.sample_errors import name_samples
 from ...solvers.budget import Budget
 from ...solvers.kmeans.path import cluster_resample, solve_path
+from ...solvers.kmeans.sample_assignment import explain_infeasibility
 from ...solvers.kmeans.silhouette import estimate_silhouette
 from ...solvers.method import SolverOptions
+from ..links import find_sample_ids
 from ..param_validation import PATH_CONSTRAINTS, validate_parameters
 from .estimator import CertifiedKMeans, build_fitted_attributes
 from .in_memory import InMemoryInput
@@ -67,7 +70,7 @@ def _cluster_resamples(
     cluster_one = partial(
         cluster_resample,
         original.problem,
-        original.constraints,
+        bool(original.constraints),
         ks,
         n_draws,
         evaluation_indices,
@@ -86,6 +89,8 @@ def kmeans_path(
     sample_weight: Any = None,
     size_min: float | None = None,
     size_max: float | None = None,
+    must_link: Any = None,
+    cannot_link: Any = None,
     n_resamples: int = 10,
     method: str = "auto",
     gap_tol: float = 1e-4,
@@ -108,8 +113,10 @@ def kmeans_path(
     sample_weight : array-like of shape (n_samples,), default=None
         The weight of each row.
     size_min, size_max : int or float, default=None
-        As in :class:`CertifiedKMeans`. They must be feasible at every k, and apply to the
-        resamples too.
+        As in :class:`CertifiedKMeans`.
+    must_link, cannot_link
+        As in :meth:`CertifiedKMeans.fit`. All constraints must be feasible at every k, and apply
+        to the resamples too.
     n_resamples : int, default=10
         Bootstrap resamples for ``stability``. Each takes one quick search at every k. 0 skips them.
     method, gap_tol, effort, n_jobs, verbose, random_state
@@ -171,10 +178,11 @@ def kmeans_path(
         )
     data = InMemoryInput(X, sample_weight)
     check_sample_count(data.shape[0], ks[-1])
-    with manage_threads():
-        data.build_problem(ks[0], size_min, size_max, options)
+    links = {"must_link": must_link, "cannot_link": cannot_link}
+    with manage_threads(), name_samples(find_sample_ids(X, **links)):
+        data.build_problem(ks[0], options, size_min, size_max, **links)
         original = data.original
-        parse_size_parameters(size_min, size_max, sample_weight, data.shape[0], ks[-1])  # or raise
+        parse_size_parameters(size_min, size_max, original.weights, ks[-1])  # or raise
         # A stream of their own, so that the number of resamples does not change the fits.
         sampling_rng = np.random.default_rng(rng.integers(2**31))
         evaluation_indices = _draw_evaluation_indices(original, sampling_rng)
@@ -184,7 +192,8 @@ def kmeans_path(
         row_weight = np.ldexp(min(original.weights.max(), 1.0), -original.presolve.weight_exponent)
         table = np.full((len(_NUMERIC_COLUMNS), len(ks)), np.nan)
         estimators = np.full(len(ks), None)
-        solved = solve_path(original, ks, options, rng)
+        with explain_infeasibility(original):
+            solved = solve_path(original, ks, options, rng)
         for index, (data.original, result, n_iter) in enumerate(solved):
             warn_if_too_few_points(original.problem.n_points, ks[index], stacklevel=2)
             model = estimators[index] = CertifiedKMeans(ks[index], **shared_params)

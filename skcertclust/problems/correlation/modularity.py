@@ -16,7 +16,7 @@ import numpy as np
 from ..._utils.typing import Array, Matrix
 from ..error_bounds import compute_roundoff_bound
 from ..integer_residuals import MAX_EXACT_INTEGER
-from .constraints import PairwiseConstraints
+from ..links import PairwiseConstraints
 from .exact_modularity import ExactModularityCosts
 from .original import OriginalCorrelationProblem, Relaxations
 from .similarity_validation import read_diagonal, read_residuals

@@ -11,7 +11,7 @@ from ..._utils.chunks import iter_row_chunks
 from ..._utils.typing import Array, Matrix
 from ..base import OriginalProblem
 from ..error_bounds import compute_roundoff_bound
-from .constraints import PairwiseConstraints
+from ..links import PairwiseConstraints
 from .presolve import (
     CannotLinkSeparation,
     ForcedPairRemoval,
@@ -86,11 +86,7 @@ class OriginalCorrelationProblem(OriginalProblem):
         self.cost_error = self.input_error = input_error or error * size * (size - 1) / 2
         self.constraints, self.relaxations = constraints, relaxations
         self.point_of_sample = constraints.point_of_row
-        if conflict := constraints.find_violated_cannot_link(self.point_of_sample):
-            raise ValueError(
-                f"Rows {conflict[0]} and {conflict[1]} are joined by must_link and separated by "
-                "cannot_link. Remove one of the two constraints."
-            )
+        constraints.check_consistency()
         self._steps = [PresolveStep(rows, constraints)]
         for relaxation in relaxations:
             self._apply_step(relaxation)
@@ -139,12 +135,7 @@ class OriginalCorrelationProblem(OriginalProblem):
     def compute_objective(self, labels: Array) -> float:
         for step in self._steps:
             step.check_labels(labels)
-        if conflict := self.constraints.find_violated_cannot_link(labels):
-            i, j = conflict
-            raise ValueError(f"The labels join rows {i} and {j}, against cannot_link")
-        group_labels = self.to_point_labels(labels)[self.point_of_sample]
-        if len(violated := np.flatnonzero(group_labels != labels)):
-            raise ValueError(f"The labels separate row {violated[0]} from its must_link group")
+        self.constraints.check_labels(labels)
         if not math.isfinite(cost := self.sample_problem.compute_cost(labels)):
             raise ValueError("The cost of the labels is too large for float64")
         return self.to_user_cost(cost)

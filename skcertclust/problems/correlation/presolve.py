@@ -9,14 +9,14 @@ import numpy as np
 from ..._utils.typing import Array
 from ..base import BoundPostsolve
 from ..error_bounds import UNDERFLOW, compute_roundoff_bound, unscale_bound
-from .constraints import (
+from ..links import (
     MAX_EXPANDED_PAIRS,
     PairwiseConstraints,
     count_group_pairs,
     find_equal_key_pairs,
 )
+from ..pair_sets import find_unique_pairs
 from .objective_integrality import estimate_step
-from .pair_sets import find_unique_pairs
 from .problem import CorrelationProblem, build_csr
 
 # Weights whose total is within 2**_UNSCALED_EXPONENT of 1 are not scaled, which saves a copy.

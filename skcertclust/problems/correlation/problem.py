@@ -13,8 +13,8 @@ from ..._utils.threads import run_over_rows
 from ..._utils.typing import Array, Matrix
 from ..base import BoundPostsolve, PartitionProblem
 from ..error_bounds import compute_roundoff_bound
+from ..pair_sets import is_listed_pair
 from .objective_integrality import round_up, sum_integrality_errors
-from .pair_sets import is_listed_pair
 from .union_find import join_sparse_pairs, join_unstored_pairs, label_components
 
 

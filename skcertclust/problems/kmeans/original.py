@@ -1,12 +1,15 @@
 """The k-means problem on the user's samples, and the postsolve of its bounds."""
 
 import math
+from abc import ABC, abstractmethod
+from copy import copy
 from functools import cached_property
-from typing import Protocol
+from typing import Self
 
 import numpy as np
 
 from ..._utils.chunks import iter_row_chunks
+from ..._utils.labels import renumber_by_appearance
 from ..._utils.typing import Array, Matrix
 from ..base import Constraint, OriginalProblem
 from ..distances import (
@@ -22,6 +25,7 @@ from ..distances import (
     to_working_format,
 )
 from ..error_bounds import apply_perturbation_bound, compute_roundoff_bound, unscale_bound
+from .contraction import Contraction, contract_groups
 from .presolve import Presolve, PresolvedSamples
 from .problem import KMeansProblem, compute_centroids
 
@@ -64,14 +68,20 @@ def _check_finite_cost(cost: float) -> float:
     return cost
 
 
-class SampleConstraint(Protocol):
+class SampleConstraint(ABC):
     """A constraint on the user's samples."""
 
-    def check_labels(self, labels: Array, n_clusters: int) -> None:
+    def get_merged_groups(self) -> Array | None:
+        """Ids (n_samples,) from 0 of groups that every feasible clustering keeps whole, or None."""
+        return None
+
+    @abstractmethod
+    def check_labels(self, labels: Array, original: OriginalKMeansProblem) -> None:
         """Raise ValueError unless ``labels`` (n_samples,) satisfy it."""
 
-    def build_constraint(self, problem: KMeansProblem) -> Constraint:
-        """Its form on the presolved ``problem``. Raises ValueError if it has none."""
+    @abstractmethod
+    def build_constraint(self, original: OriginalKMeansProblem) -> Constraint | None:
+        """What remains of it after presolve, if anything. Raises ValueError if it is infeasible."""
 
 
 class OriginalKMeansProblem(OriginalProblem):
@@ -79,7 +89,8 @@ class OriginalKMeansProblem(OriginalProblem):
 
     With ``centers`` (n_clusters, n_features), the objective is their cost and not that of the
     means. ``presolve`` comes from a certificate, and None derives one from the data. With
-    ``constraints``, a sample need not be labeled with its nearest center.
+    ``constraints``, a sample need not be labeled with its nearest center, and presolve merges the
+    groups of the first one.
     """
 
     problem: KMeansProblem
@@ -105,19 +116,37 @@ class OriginalKMeansProblem(OriginalProblem):
         self._is_certified_data = samples.is_certified_data
         self.point_of_sample = self.presolve.point_of_sample
         self.exponent = self.presolve.weight_exponent + 2 * self.presolve.point_exponent
+        points, point_weights, uncertainty = samples.points, samples.weights, samples.max_distance
+        self._contraction: Contraction | None = None
+        if (groups := constraints[0].get_merged_groups() if constraints else None) is not None:
+            self._contraction = contract_groups(points, point_weights, self._merge_groups(groups))
+            points, point_weights = self._contraction.means, self._contraction.weights
+            uncertainty += self._contraction.max_distance
         # Centers are dense, so the problem omits the columns in which all points are 0.
-        columns = find_used_columns(samples.points)
+        columns = find_used_columns(points)
         self.columns = slice(None) if columns is None else columns
+        points = points if columns is None else to_canonical_csr(points[:, columns])
+        self._set_problem(points, point_weights, n_clusters, uncertainty)
+
+    def _merge_groups(self, groups: Array) -> Array:
+        """Number the ``groups`` of samples by their first points, and return each point's group."""
+        is_kept = self.point_of_sample >= 0
+        group_of_point = renumber_by_appearance(self.to_point_labels(groups))
+        self.point_of_sample = np.where(is_kept, group_of_point[self.point_of_sample], -1)
+        return group_of_point
+
+    def _set_problem(self, points: Matrix, weights: Array, k: int, uncertainty: float) -> None:
+        n_samples = len(self.weights)
         self.problem = KMeansProblem(
-            samples.points if columns is None else to_canonical_csr(samples.points[:, columns]),
-            samples.weights,
-            n_clusters,
-            n_samples=X.shape[0],
-            uncertainty=samples.max_distance,
+            points, weights, k, n_samples=n_samples, uncertainty=uncertainty
         )
-        self.problem.constraints = tuple(
-            each.build_constraint(self.problem) for each in constraints
-        )
+        constraints = [each.build_constraint(self) for each in self.constraints]
+        self.problem.constraints = tuple(each for each in constraints if each is not None)
+
+    def replace_n_clusters(self, n_clusters: int) -> Self:
+        result, problem = copy(self), self.problem
+        result._set_problem(problem.points, problem.weights, n_clusters, problem.uncertainty)
+        return result
 
     def unscale_centers(self, centers: Array) -> Array:
         """``centers`` of ``problem`` in the user's units, still in the problem's columns."""
@@ -148,14 +177,14 @@ class OriginalKMeansProblem(OriginalProblem):
             cost = self.compute_center_cost(centers, labels)
         return labels, _check_finite_cost(cost)
 
-    def _check_labels(self, labels: Array) -> None:
+    def check_labels(self, labels: Array) -> None:
         if labels.max() >= (n_clusters := self.problem.n_clusters):
             raise ValueError(f"labels must be below n_clusters={n_clusters}; got {labels.max()}")
         for constraint in self.constraints:
-            constraint.check_labels(labels, n_clusters)
+            constraint.check_labels(labels, self)
 
     def compute_partition_cost(self, labels: Array) -> float:
-        self._check_labels(labels)
+        self.check_labels(labels)
         return _check_finite_cost(
             _compute_partition_cost(self._samples, self._residuals, self.weights, labels)
         )
@@ -163,7 +192,7 @@ class OriginalKMeansProblem(OriginalProblem):
     def compute_objective(self, labels: Array) -> float:
         if self.centers is None:
             return self.compute_partition_cost(labels)
-        self._check_labels(labels)
+        self.check_labels(labels)
         if self.constraints:
             return self.compute_center_cost(self.centers, labels)
         nearest, cost = self.assign_samples(self.centers)
@@ -185,7 +214,7 @@ class OriginalKMeansProblem(OriginalProblem):
     def compute_trivial_cost(self) -> float:
         """Released files leave out the samples of negligible weight, unless points are moved."""
         labels = np.zeros(len(self.weights), dtype=np.int64)
-        if self._displacement or self._residuals is not None:
+        if self._displacement or self._residuals is not None or self._contraction:
             return _compute_partition_cost(self._samples, self._residuals, self.weights, labels)
         points, weights = self.problem.points, self.problem.weights
         return self.to_objective(compute_centroids(points, weights, labels[: len(weights)], 1)[1])
@@ -220,10 +249,17 @@ class OriginalKMeansProblem(OriginalProblem):
         change = displacement * (2.0 * math.sqrt(cost) + displacement)
         return min(change, _MAX_COST_CHANGE * cost + self._zero_cost_tolerance)
 
+    def to_objective(self, cost: float) -> float:
+        return super().to_objective(
+            cost + (self._contraction.scatter if self._contraction else 0.0)
+        )
+
     def postsolve_bound(self, bound: float, safety_factor: float = 2.0) -> float:
-        # The weights of duplicates were summed, and the optimum has the same relative error.
+        # The weights of merged samples were summed, and the optimum has the same relative error.
         n_summed = self.problem.n_samples - self.problem.n_points
         bound *= 1.0 - compute_roundoff_bound(n_summed + 2)
+        if self._contraction:
+            bound = self._contraction.postsolve_bound(bound, safety_factor)
         if self._displacement:
             bound = apply_perturbation_bound(
                 bound, self._displacement * (1.0 + safety_factor * 1e-6)

@@ -124,8 +124,8 @@ class PresolvedSamples:
 
     ``displacement`` bounds the weighted Frobenius norm of the differences between the scaled
     samples and their points, and ``max_distance`` the largest of them. ``stored`` is a
-    certificate's presolve, and None derives one from ``X + residuals``. That one keeps equal
-    samples as separate points unless ``merges_duplicates``.
+    certificate's presolve, and None derives one from ``X + residuals``. Unless
+    ``merges_duplicates``, each point must be one sample.
     """
 
     def __init__(
@@ -144,7 +144,10 @@ class PresolvedSamples:
             if merges_duplicates:
                 point_of_sample = find_unique_rows(X, weights > NEGLIGIBLE_WEIGHT, keys)[1]
             else:  # in the same pseudo-random order
-                point_of_sample = np.argsort(np.argsort(keys, kind="stable"))
+                order = np.argsort(keys, kind="stable")
+                order = order[weights[order] > NEGLIGIBLE_WEIGHT]
+                point_of_sample = np.full(len(keys), -1)
+                point_of_sample[order] = np.arange(len(order))
         else:
             weight_exponent = _check_exponent(
                 stored.weight_exponent, weight_exponent, "weight_exponent"
@@ -161,6 +164,8 @@ class PresolvedSamples:
                 )
         del keys
         representatives = _find_representatives(point_of_sample)
+        if not merges_duplicates and len(representatives) != np.count_nonzero(point_of_sample >= 0):
+            raise ValueError("the presolve merges samples, which constraints may separate")
         self.weights = np.bincount(point_of_sample + 1, weights)[1:]
         points = _select_rows(X, representatives)
 

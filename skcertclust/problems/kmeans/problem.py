@@ -109,6 +109,11 @@ class KMeansProblem(PartitionProblem):
     def estimate_copy_work(self) -> float:
         return 3e-5 + 5e-9 * self.n_points + (2e-8 if self.is_sparse else 1.5e-9) * self.points.size
 
+    def list_separated_pairs(self) -> Array:
+        """``cannot_link_pairs`` and the pairs that the constraints separate, (n_pairs, 2)."""
+        pairs = (constraint.get_separated_pairs() for constraint in self.constraints)
+        return np.vstack([self.cannot_link_pairs, *pairs])
+
     def compute_distance_lower_bounds(self, point: int | None = None) -> Array:
         """Lower bounds on squared distances: (n_points, n_points), or (n_points,) from a point."""
         error, points = compute_roundoff_bound(2 * self.n_features + 8), self.points

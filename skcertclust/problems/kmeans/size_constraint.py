@@ -1,7 +1,8 @@
-"""k-means with exactly k clusters, each with between ``size_min`` and ``size_max`` samples."""
+"""k-means with exactly k clusters, each with a size between ``size_min`` and ``size_max``."""
 
 import math
 from dataclasses import dataclass, replace
+from fractions import Fraction
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -9,61 +10,128 @@ import numpy as np
 from ..._utils.labels import compute_merged_indices
 from ..._utils.typing import Array
 from ..base import Constraint
+from ..error_bounds import compute_roundoff_bound
+from ..sample_errors import SampleError
+from .original import OriginalKMeansProblem, SampleConstraint
 from .problem import KMeansProblem
 
 
 class SizeLimits(NamedTuple):
-    """The inclusive range of the number of samples in a cluster, with ``size_min >= 1``."""
+    """An inclusive range of cluster sizes."""
 
-    size_min: int
-    size_max: int
+    size_min: float
+    size_max: float
 
-    def check_labels(self, labels: Array, n_clusters: int) -> None:
-        """Raise ValueError unless ``labels`` (n_samples,) satisfy the limits."""
-        sizes = np.bincount(labels, minlength=n_clusters)
-        if sizes.min() < self.size_min:
-            raise ValueError(
-                f"cluster {sizes.argmin()} has {sizes.min()} samples, "
-                f"fewer than size_min={self.size_min}"
-            )
-        if sizes.max() > self.size_max:
-            raise ValueError(
-                f"cluster {sizes.argmax()} has {sizes.max()} samples, "
-                f"more than size_max={self.size_max}"
-            )
+    def widen(self, tolerance: float) -> SizeLimits:
+        return SizeLimits(self.size_min * (1.0 - tolerance), self.size_max * (1.0 + tolerance))
 
-    def build_constraint(self, problem: KMeansProblem) -> SizeConstraint:
-        """Each point of ``problem`` must be one sample, and all must have the same weight."""
-        n_samples, k, unit_weight = problem.n_samples, problem.n_clusters, float(problem.weights[0])
-        if problem.n_points != n_samples:
-            raise ValueError(
-                f"a size constraint requires one point for each of the {n_samples} samples, "
-                f"but the presolve has {problem.n_points} points"
+    def contains(self, sizes: Array) -> Array:
+        return (self.size_min <= sizes) & (sizes <= self.size_max)
+
+
+def find_weight_unit(weights: Array) -> float | None:
+    """The greatest common divisor of ``weights``, if all sums of them are exact in float64."""
+    exponent = math.frexp(weights.sum())[1] - 52
+    multiples = np.ldexp(weights, -exponent)
+    if not np.array_equal(np.ldexp(np.rint(multiples), exponent), weights):
+        return None
+    return math.ldexp(np.gcd.reduce(multiples.astype(np.int64)), exponent)
+
+
+def _compute_tolerance(weights: Array) -> float:
+    """A bound on the relative error of any sum of ``weights``, and of a few more operations."""
+    return 0.0 if find_weight_unit(weights) else compute_roundoff_bound(len(weights) + 8)
+
+
+@dataclass(frozen=True)
+class SampleSizeLimits(SampleConstraint):
+    """``limits`` on the number of samples in a cluster, or with ``is_weighted`` on their weight.
+
+    Every cluster has a positive size. Where sums of the weights are rounded, with a relative error
+    of at most t, the solver keeps computed sizes within t of the limits, and `check_labels` accepts
+    4 t. Exact sizes are then within 6 t, and proofs cover computed sizes within 8 t.
+    """
+
+    limits: SizeLimits
+    is_weighted: bool = False
+
+    def check_labels(self, labels: Array, original: OriginalKMeansProblem) -> None:
+        weights = original.weights if self.is_weighted else np.ones(len(labels))
+        sizes = np.bincount(labels, weights, minlength=original.problem.n_clusters)
+        accepted = self.limits.widen(4.0 * _compute_tolerance(weights))
+        if len(violated := np.flatnonzero(~accepted.contains(sizes) | (sizes == 0.0))):
+            size, (size_min, size_max) = sizes[violated[0]], self.limits
+            actual = f"weight {size:.15g}" if self.is_weighted else f"{size:.0f} samples"
+            comparison = "less" if self.is_weighted else "fewer"
+            cause = (
+                f"more than {size_max=}" if size > size_max else f"{comparison} than {size_min=}"
             )
-        if (problem.weights != unit_weight).any() or math.frexp(unit_weight)[0] != 0.5:
+            cause = cause if size or size_min else "and none may be empty"
+            raise ValueError(f"cluster {violated[0]} has {actual}, {cause}")
+
+    def build_constraint(self, original: OriginalKMeansProblem) -> SizeConstraint:
+        problem, weights = original.problem, original.weights
+        is_uniform = (weights == weights[0]).all() and math.frexp(weights[0])[0] == 0.5
+        if not (self.is_weighted or is_uniform):
             raise ValueError("size_min and size_max count samples, so sample_weight must be None")
-        if not k * self.size_min <= n_samples <= k * self.size_max:
-            raise ValueError(f"{self} are infeasible for n_samples={n_samples} and n_clusters={k}")
-        limits = SizeLimits(  # a cluster holds what the other k - 1 do not
-            max(self.size_min, n_samples - (k - 1) * self.size_max),
-            min(self.size_max, n_samples - (k - 1) * self.size_min),
-        )
-        return SizeConstraint(self, limits, unit_weight)
+        # The problem's weight for each unit of the limits. A negligible weight that presolve omits
+        # is far below the tolerance of size_max, but may be what a cluster needs for size_min.
+        scale = Fraction(2) ** -original.presolve.weight_exponent
+        low, high = (Fraction(limit) * scale for limit in self.limits)
+        if not self.is_weighted:
+            low, high = low * Fraction(weights[0]), high * Fraction(weights[0])
+        low -= 2 * Fraction(weights[original.point_of_sample < 0].sum()) * scale
+        high = min(high, Fraction(2 * problem.n_samples))  # no weight exceeds 1
+        unit, tolerance = find_weight_unit(problem.weights), _compute_tolerance(weights)
+        if tolerance or not unit:
+            unit, limits = 1.0, SizeLimits(float(min(max(low, Fraction(0)), high)), float(high))
+        else:
+            limits = SizeLimits(math.ceil(low / Fraction(unit)), math.floor(high / Fraction(unit)))
+        constraint = SizeConstraint.from_limits(problem, limits, unit, tolerance)
+        if len(heavy := np.flatnonzero(problem.weights / unit > limits.widen(8 * tolerance)[1])):
+            raise SampleError(
+                f"The cluster of {{}} {{}} would exceed size_max={self.limits.size_max}, since a "
+                "sample or a must_link group is never split. Raise size_max.",
+                np.flatnonzero(original.point_of_sample == heavy[0]),
+            )
+        if low > high or np.greater(*constraint.limits) or problem.n_points < problem.n_clusters:
+            raise ValueError(
+                f"{self.limits} are infeasible for n_clusters={problem.n_clusters}, with "
+                f"{problem.n_points} samples or must_link groups of positive weight. Widen the "
+                "limits, or change n_clusters."
+            )
+        return constraint
 
 
 @dataclass(frozen=True)
 class SizeConstraint(Constraint):
-    """Each cluster's size is within ``limits``, the narrowest equivalent of ``declared_limits``.
+    """Each cluster's weight, in multiples of ``unit_weight``, is within ``declared_limits``.
 
-    Each sample has the weight ``unit_weight``, a power of two, so sums of weights are exact. Only
-    branching merges samples into heavier points, or adds ``point_limits``: narrower limits for the
-    cluster of one point. Like cannot-links, those bind only the SDP bound.
+    Proofs use ``limits``, which are as narrow as k implies, plus the allowance for ``tolerance``.
+    If that is 0, all sizes are exact integers, and branching can add ``point_limits``: narrower
+    limits for the cluster of one point. Those bind only the SDP bound.
     """
 
     declared_limits: SizeLimits
     limits: SizeLimits
     unit_weight: float
+    tolerance: float
     point_limits: tuple[tuple[int, SizeLimits], ...] = ()
+
+    @classmethod
+    def from_limits(
+        cls, problem: KMeansProblem, declared: SizeLimits, unit_weight: float, tolerance: float
+    ) -> Self:
+        """A cluster holds at least one point, and what the other k - 1 do not."""
+        sizes, n_others = problem.weights / unit_weight, problem.n_clusters - 1
+        low, high = declared.widen(8.0 * tolerance)
+        low, total = max(low, sizes.min() * (1.0 - 4.0 * tolerance)), float(sizes.sum())
+        # Each cluster's computed size has its own error, and the subtraction may cancel.
+        min_total, max_total = SizeLimits(total, total).widen(8.0 * tolerance)
+        limits = max(low, min_total - n_others * high), min(high, max_total - n_others * low)
+        return cls(
+            declared, SizeLimits(*map(float if tolerance else int, limits)), unit_weight, tolerance
+        )
 
     @property
     def weight_limits(self) -> tuple[float, float]:
@@ -77,14 +145,12 @@ class SizeConstraint(Constraint):
         return ranges
 
     def is_feasible(self, problem: KMeansProblem, labels: Array) -> bool:
-        totals = np.bincount(labels, problem.weights, minlength=problem.n_clusters)
-        return len(totals) == problem.n_clusters and bool(self._is_in_range(totals).all())
+        sizes = np.bincount(labels, problem.weights, problem.n_clusters) / self.unit_weight
+        is_valid = self.declared_limits.widen(self.tolerance).contains(sizes) & (sizes > 0.0)
+        return len(sizes) == problem.n_clusters and bool(is_valid.all())
 
     def admits_clusters(self, problem: KMeansProblem, members: Array) -> Array:
-        return self._is_in_range(members @ problem.weights)
-
-    def _is_in_range(self, totals: Array) -> Array:
-        return (self.weight_limits[0] <= totals) & (totals <= self.weight_limits[1])
+        return self.limits.contains(members @ problem.weights / self.unit_weight)
 
     def merge_points(self, child: KMeansProblem, i: int, j: int) -> tuple[Self, bool]:
         index_map = compute_merged_indices(child.n_points + 1, i, j)
@@ -97,7 +163,7 @@ class SizeConstraint(Constraint):
     def split_size_range(
         self, problem: KMeansProblem, point: int, size: int
     ) -> list[KMeansProblem]:
-        """The branches in which the cluster of ``point`` has at most ``size`` samples, and more."""
+        """The branches in which the cluster of ``point`` has a size up to ``size``, and above."""
         branches = []
         for limits in (
             self.limits._replace(size_max=size),

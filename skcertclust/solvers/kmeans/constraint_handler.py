@@ -4,6 +4,7 @@ import math
 
 from ..._utils.typing import Array
 from ...certificate.kmeans.lagrangian import KMeansLagrangianProof
+from ...problems.base import Constraint
 from ...problems.distances import find_nearest_centers
 from ...problems.kmeans.problem import KMeansProblem
 from ..branch_and_bound import Branching
@@ -23,9 +24,24 @@ class ConstraintHandler:
     def __init__(self, problem: KMeansProblem):
         self.problem = problem
 
-    def assign_points(self, centers: Array) -> Array:
-        """The best feasible labels (n_points,) for fixed ``centers`` (any k, n_features)."""
+    def assign_points(self, centers: Array, start: Array | None = None) -> Array:
+        """Feasible labels (n_points,) for fixed ``centers`` (any k, n_features).
+
+        They are the best unless that is NP-hard, and then no worse than ``start``, if feasible.
+        """
         return find_nearest_centers(self.problem.points, centers)[0]
+
+    def create_even_labels(self) -> Array | None:
+        """A start to replace that of KMeans, where the constraint forces a very different one."""
+        return None
+
+    def find_first_labels(self, labels: Array, work_limit: float, deadline: float) -> Array:
+        """Feasible labels, by a descent from any ``labels``. Raises `NoFeasibleLabelsError`."""
+        return labels
+
+    def resample_constraint(self, resample: KMeansProblem, indices: Array) -> Constraint:
+        """A like constraint for ``resample``, whose points are ``indices`` and may repeat."""
+        raise NotImplementedError
 
     def run_local_search(
         self, centers: Array, tolerance: float = 1e-7, work_limit: float = math.inf

@@ -1,11 +1,16 @@
 """The handler of each kind of constraint."""
 
+from ...problems.kmeans.link_constraint import CannotLinkConstraint
 from ...problems.kmeans.problem import KMeansProblem
 from ...problems.kmeans.size_constraint import SizeConstraint
 from .constraint_handler import ConstraintHandler
+from .link_constraint.handler import CannotLinkHandler
 from .size_constraint.handler import SizeHandler
 
-HANDLER_TYPES: dict[type, type[ConstraintHandler]] = {SizeConstraint: SizeHandler}
+HANDLER_TYPES: dict[type, type[ConstraintHandler]] = {
+    CannotLinkConstraint: CannotLinkHandler,
+    SizeConstraint: SizeHandler,
+}
 
 
 def create_handlers(problem: KMeansProblem) -> list[ConstraintHandler]:
@@ -15,4 +20,6 @@ def create_handlers(problem: KMeansProblem) -> list[ConstraintHandler]:
 
 def create_handler(problem: KMeansProblem) -> ConstraintHandler:
     """The handler for the steps that do not combine: that of the last constraint, if any."""
-    return create_handlers(problem)[-1] if problem.constraints else ConstraintHandler(problem)
+    if not problem.constraints:
+        return ConstraintHandler(problem)
+    return HANDLER_TYPES[type(problem.constraints[-1])](problem)

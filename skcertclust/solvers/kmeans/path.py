@@ -3,6 +3,7 @@
 import copy
 import dataclasses
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from functools import partial
 from itertools import pairwise, takewhile
 from typing import Any
@@ -18,7 +19,7 @@ from ...certificate.kmeans.low_rank_dual import SpectralProof
 from ...certificate.kmeans.outlier_reduction import OutlierProof
 from ...certificate.proof import Proof
 from ...problems.distances import find_nearest_centers
-from ...problems.kmeans.original import OriginalKMeansProblem, SampleConstraint
+from ...problems.kmeans.original import OriginalKMeansProblem
 from ...problems.kmeans.problem import KMeansProblem
 from ..budget import Budget, read_clock
 from ..cost_model import estimate_work
@@ -28,8 +29,9 @@ from ..progress import WorkGenerator, run_to_completion, run_with_work_limit
 from ..result import SolveResult
 from ..stages import Stage
 from ..state import SolverState
+from .assignment.exact_feasibility import NoFeasibleLabelsError
 from .column_generation.solver import MAX_LOW_DIMENSION, DualWarmStart, run_column_generation
-from .constraint_registry import create_handler
+from .constraint_registry import create_handler, create_handlers
 from .grid_aggregation import MAX_UNAGGREGATED_POINTS
 from .heuristics.hartigan import estimate_assignment_work
 from .heuristics.initialization import estimate_lloyd_work, find_initial_labels
@@ -62,13 +64,6 @@ def _estimate_report_work(problem: KMeansProblem) -> float:
         + estimate_work(python_calls=2000)
         + estimate_silhouette_work(problem)
     )
-
-
-def _with_n_clusters(
-    problem: KMeansProblem, k: int, constraints: Sequence[SampleConstraint]
-) -> KMeansProblem:
-    result = KMeansProblem(problem.points, problem.weights, k, n_samples=problem.n_samples)
-    return result.replace_constraints(tuple(each.build_constraint(result) for each in constraints))
 
 
 def _transfer_centers(
@@ -148,9 +143,7 @@ def _iter_neighbor_pairs(
 
 
 def _find_incumbents(
-    problem: KMeansProblem,
-    constraints: Sequence[SampleConstraint],
-    ks: Sequence[int],
+    problems: Iterable[KMeansProblem],
     rng: np.random.Generator,
     deadline: float,
     is_reported: bool = True,
@@ -161,13 +154,13 @@ def _find_incumbents(
     """
     states: list[SolverState[KMeansProblem]] = []
     iterations, work, reserve, search_seconds = [], 0.0, 0.0, 0.0
-    for k in ks:
-        current, start_time = _with_n_clusters(problem, k, constraints), read_clock()
+    for current in problems:
+        start_time = read_clock()
         report_work = is_reported * _estimate_report_work(current)
         is_late = start_time + search_seconds + reserve + report_work > deadline
         if is_late and (work + reserve > _GRACE_WORK or (states and start_time > deadline + 0.5)):
             break
-        labels, n_iter = find_initial_labels(current, rng)
+        labels, n_iter = find_initial_labels(current, rng, deadline)
         states.append(SolverState(current, labels, 0.0, rng))
         iterations.append(n_iter)
         work, reserve = work + estimate_lloyd_work(current, n_iter), reserve + report_work
@@ -179,7 +172,7 @@ def _find_incumbents(
 
 def cluster_resample(
     problem: KMeansProblem,
-    constraints: Sequence[SampleConstraint],
+    is_constrained: bool,
     ks: Sequence[int],
     n_draws: int,
     evaluation_indices: Array,
@@ -188,25 +181,32 @@ def cluster_resample(
 ) -> list[Array]:
     """Cluster a bootstrap resample at each k that ``budget`` allows, and label some points."""
     rng = np.random.default_rng(seed)
-    counts = rng.multinomial(n_draws, problem.weights / problem.weights.sum())
-    drawn = np.flatnonzero(counts)
-    weights = counts[drawn] / counts.max()
-    if constraints:  # equal samples may go to different clusters
-        drawn, weights = np.repeat(drawn, counts[drawn]), np.ones(n_draws)
-    resample = KMeansProblem(problem.points[drawn], weights, 1)
-    points = problem.points[evaluation_indices]
+    if is_constrained:  # equal samples may go to different clusters, and each keeps its weight
+        drawn = np.sort(rng.integers(problem.n_points, size=problem.n_points))
+        weights = problem.weights[drawn]
+    else:
+        counts = rng.multinomial(n_draws, problem.weights / problem.weights.sum())
+        drawn = np.flatnonzero(counts)
+        weights = counts[drawn] / counts.max()
+    drawn_points, points = problem.points[drawn], problem.points[evaluation_indices]
+
+    def build_resample(k: int) -> KMeansProblem:
+        resample, handlers = KMeansProblem(drawn_points, weights, k), create_handlers(problem)
+        constraints = (handler.resample_constraint(resample, drawn) for handler in handlers)
+        return resample.replace_constraints(tuple(constraints))
 
     def label_points(state: SolverState[KMeansProblem]) -> Array:
-        centers = state.problem.compute_centroids(state.incumbent)[0][np.unique(state.incumbent)]
-        if not constraints:
-            return find_nearest_centers(points, centers)[0]
+        centers = state.problem.compute_centroids(state.incumbent)[0]
+        if not problem.constraints:
+            return find_nearest_centers(points, centers[np.unique(state.incumbent)])[0]
         return create_handler(problem).assign_points(centers)[evaluation_indices]
 
-    with manage_threads():
-        states, _ = _find_incumbents(
-            resample, constraints, ks, rng, budget.clock_deadline, is_reported=False
-        )
+    # The constraints of a resample can be infeasible, and it then does not count.
+    with manage_threads(), suppress(NoFeasibleLabelsError):
+        problems = map(build_resample, ks)
+        states, _ = _find_incumbents(problems, rng, budget.clock_deadline, is_reported=False)
         return [label_points(state) for state in states]
+    return []
 
 
 def solve_path(
@@ -220,11 +220,11 @@ def solve_path(
     The list omits the largest ``ks`` if the time limit does not allow their initial search.
     """
     deadline = options.budget.clock_deadline
-    starts, iterations = _find_incumbents(original.problem, original.constraints, ks, rng, deadline)
+    originals = [original.replace_n_clusters(k) for k in ks]
+    starts, iterations = _find_incumbents((each.problem for each in originals), rng, deadline)
     deadline -= sum(_estimate_report_work(start.problem) for start in starts)
-    originals: list[OriginalKMeansProblem] = []
     results: list[SolveResult] = []
-    for start in starts:
+    for current, start in zip(originals, starts):
         budget = Budget(options.budget.effort)
         if options.budget.time_limit is not None:  # time that one k leaves unused goes to the rest
             n_shares = len(starts) - len(results) + _EXCHANGE_FRACTION
@@ -236,9 +236,7 @@ def solve_path(
             _transfer_centers(start, previous := results[-1].state)
             neighbors = starts[len(results) - 1 : len(results) + 2]
             stages = (*_create_transfer_stages(previous, neighbors, k_options), *STAGES)
-        originals.append(copy.copy(original))
-        originals[-1].problem = start.problem
-        results.append(solve(originals[-1], k_options, rng, start.incumbent, stages=stages))
+        results.append(solve(current, k_options, rng, start.incumbent, stages=stages))
 
     states = [result.state for result in results]
     deadline = deadline if options.budget.effort != 0 else -np.inf

@@ -55,7 +55,7 @@ class KMeansSDPRelaxation(SDPRelaxation):
             problem.compute_distance_lower_bounds(), problem.weights, self._clip_threshold
         )
         self.scale = np.sqrt(problem.weights)
-        self.zero_pairs = np.unique(np.sort(problem.cannot_link_pairs, axis=1), axis=0)
+        self.zero_pairs = np.unique(np.sort(problem.list_separated_pairs(), axis=1), axis=0)
         self.step_size = _STEP_SIZE * self._cost / problem.n_clusters
         self.pools = [pool for each in create_handlers(problem) for pool in each.create_cut_pools()]
         self.tuning = create_handler(problem).sdp_tuning

@@ -20,6 +20,7 @@ from .constraint_relaxation import has_inactive_constraints, solve_without_const
 from .enumeration_labels import find_optimal_labels
 from .grid_aggregation import MAX_UNAGGREGATED_POINTS, solve_on_grids
 from .heuristics.initialization import (
+    TYPICAL_ITERATIONS,
     estimate_search_work,
     try_closed_form,
     try_spectral_bound,
@@ -40,9 +41,6 @@ _SEARCH_SHARE = 0.1
 
 # The work for each point that batches need for a useful bound on data with heavy tails.
 WORK_PER_POINT = 2.1e-4
-
-# Stands in for Lloyd's iterations in the budget, where the clustering is given.
-_TYPICAL_ITERATIONS = 20
 
 
 type _State = SolverState[KMeansProblem]
@@ -156,6 +154,6 @@ def solve(
         try_closed_form(state)
         if not state.is_closed:
             try_spectral_bound(state)
-    options.budget.search_work = estimate_search_work(problem, n_iter or _TYPICAL_ITERATIONS)
+    options.budget.search_work = estimate_search_work(problem, n_iter or TYPICAL_ITERATIONS)
     options.budget.required_work = WORK_PER_POINT * problem.n_points
     return run_solver(state, run_kmeans_stages(state, options, stages), original, options)

@@ -1,5 +1,6 @@
 """The first incumbent, from scikit-learn's KMeans, and the dual bounds that take one pass."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -39,6 +40,9 @@ _BASE_DESCENT_WORK, _DESCENT_FRACTION = 0.02, 0.3
 # Constraints move the centers far from those of KMeans, so that descent gets more.
 _BASE_CONSTRAINED_WORK, _CONSTRAINED_FRACTION = 0.2, 4.0
 
+# Stands in for Lloyd's iterations, where the first clustering does not come from KMeans.
+TYPICAL_ITERATIONS = 20
+
 # Elkan's algorithm stores k * (k + n_points) distances. Lloyd's computes the same iterates.
 _MAX_ELKAN_ENTRIES = 2**27
 
@@ -73,30 +77,33 @@ def _label_disjoint_balls(problem: KMeansProblem, centers: Array) -> Array | Non
     return labels.astype(np.int64) if is_separated else None
 
 
-def _enforce_constraints(problem: KMeansProblem, labels: Array, n_iter: int) -> tuple[Array, int]:
-    """Descend under the constraints from the means of ``labels``, unless those satisfy them."""
-    if problem.is_feasible(labels):
-        return labels, n_iter
-    work_limit = _BASE_CONSTRAINED_WORK + _CONSTRAINED_FRACTION * estimate_lloyd_work(
-        problem, n_iter
-    )
-    centers = problem.compute_centroids(labels)[0]
-    descent = create_handler(problem).run_local_search(centers, 1e-6, work_limit)
-    return run_to_completion(descent)[0], n_iter
+def _find_constrained_labels(
+    problem: KMeansProblem, rng: np.random.Generator, deadline: float, **parameters: Any
+) -> tuple[Array, int]:
+    """Descend under the constraints from the labels of KMeans, unless those satisfy them."""
+    handler, n_iter = create_handler(problem), TYPICAL_ITERATIONS
+    has_default_init = isinstance(parameters.get("init", ""), str)
+    if not has_default_init or (labels := handler.create_even_labels()) is None:
+        labels, n_iter = find_initial_labels(problem.relax_constraints(), rng, **parameters)
+        if problem.is_feasible(labels):
+            return labels, n_iter
+    work = _BASE_CONSTRAINED_WORK + _CONSTRAINED_FRACTION * estimate_lloyd_work(problem, n_iter)
+    return handler.find_first_labels(labels, work, deadline), n_iter
 
 
 def find_initial_labels(
-    problem: KMeansProblem, rng: np.random.Generator, **parameters: Any
+    problem: KMeansProblem, rng: np.random.Generator, deadline: float = math.inf, **parameters: Any
 ) -> tuple[Array, int]:
     """Labels (n_points,) from ``KMeans(**parameters)`` and Hartigan's method, and ``n_iter_``.
 
-    If the centers of a sample already separate all points, KMeans runs on that sample alone.
+    If the centers of a sample already separate all points, KMeans runs on that sample alone. A
+    descent under constraints ends at ``deadline``, on `read_clock`, once it has feasible labels.
     """
     k, points = problem.n_clusters, problem.points
+    if problem.constraints:
+        return _find_constrained_labels(problem, rng, deadline, **parameters)
     if k == 1 or problem.n_points <= k:
         return np.arange(problem.n_points) % k, 1
-    if (relaxed := problem.relax_constraints()) is not problem:
-        return _enforce_constraints(problem, *find_initial_labels(relaxed, rng, **parameters))
     sample_size = _PILOT_POINTS_PER_CLUSTER * k
     if (
         sample_size <= _MAX_PILOT_FRACTION * problem.n_points

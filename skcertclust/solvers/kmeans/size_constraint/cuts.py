@@ -16,10 +16,9 @@ from ....certificate.proof import Proof
 from ....problems.kmeans.problem import KMeansProblem
 from ....problems.kmeans.size_constraint import SizeConstraint
 from ...cost_model import estimate_work
-from ...progress import run_to_completion
 from ...sdp.relaxation import CutPool
 from ...state import SolverState
-from .assignment import solve_assignment
+from .assignment import solve_size_relaxation
 
 # The top eigenvalues can be negative, and the checker counts those as 0. The dual of the trace
 # raises them by this multiple of their scale, which changes the bound in no other way.
@@ -83,7 +82,7 @@ class SizeCutPool(CutPool):
     def __init__(self, problem: KMeansProblem, constraint: SizeConstraint):
         scale, (min_weight, max_weight) = np.sqrt(problem.weights), constraint.weight_limits
         ranges = constraint.compute_size_ranges(problem.n_points) * constraint.unit_weight
-        self._scale, self._ratio, self._limits = scale, min_weight / max_weight, constraint.limits
+        self._scale, self._ratio = scale, min_weight / max_weight
         self._low, self._high = scale**2 / ranges[:, 1], scale**2 / ranges[:, 0]
         self._threshold = _MIN_VIOLATION * (1.0 - self._ratio) / ranges.max()
         self.diagonal_duals = np.zeros(len(scale))
@@ -104,7 +103,7 @@ class SizeCutPool(CutPool):
         """The potential of each point's cluster in the assignment step, times its weight."""
         problem, labels = state.problem, state.incumbent
         centers = problem.compute_centroids(labels)[0]
-        assignment = run_to_completion(solve_assignment(problem, centers, self._limits))
+        assignment = solve_size_relaxation(problem, centers)
         duals = (assignment.potentials * np.bincount(labels, problem.weights))[labels]
         self.diagonal_duals = duals / step_size
         return duals

@@ -1,6 +1,5 @@
 """The handler of the size constraint."""
 
-import math
 from typing import NamedTuple
 
 import numpy as np
@@ -14,13 +13,10 @@ from ....certificate.kmeans.size_proofs import (
 from ....certificate.proof import Proof
 from ....problems.kmeans.problem import KMeansProblem
 from ...branch_and_bound import Branch, Branching
-from ...progress import WorkGenerator, run_to_completion
 from ...sdp.rayleigh_ritz import RayleighRitzEigensolver
 from ...sdp.relaxation import CutPool, SDPTuning
-from ..constraint_handler import ConstraintHandler
-from .assignment import solve_assignment
+from .assignment import SizeAssignmentHandler
 from .cuts import SizeCutPool
-from .local_search import run_descent
 from .master import SizeConstrainedMaster
 
 # Branching on a size requires that it is at least this far from an integer.
@@ -42,7 +38,7 @@ class _SizeBranching(NamedTuple):
         return SizeBranchProof(self.point, self.size, first, second)
 
 
-class SizeHandler(ConstraintHandler):
+class SizeHandler(SizeAssignmentHandler):
     master_type = SizeConstrainedMaster
     lagrangian_proof_type = SizeConstrainedLagrangianProof
 
@@ -52,31 +48,8 @@ class SizeHandler(ConstraintHandler):
         RayleighRitzEigensolver, target_ratio=2.0, root_stall=(40, 0.05), node_stall=(8, 0.15)
     )
 
-    def __init__(self, problem: KMeansProblem):
-        self.problem, self._constraint = problem, get_size_constraint(problem)
-
-    def assign_points(self, centers: Array) -> Array:
-        limits = self._constraint.declared_limits  # the narrower ones hold only for this k
-        return run_to_completion(solve_assignment(self.problem, centers, limits)).labels
-
-    def run_local_search(
-        self, centers: Array, tolerance: float = 1e-7, work_limit: float = math.inf
-    ) -> WorkGenerator[tuple[Array, Array, float]]:
-        """A merged point follows the first of its samples, which may give an infinite cost."""
-        problem, limits = self.problem, self._constraint.limits
-        counts = (problem.weights / self._constraint.unit_weight).astype(np.int64)
-        if counts.max() == 1:
-            descent = yield from run_descent(problem, limits, centers, tolerance, work_limit)
-            return descent.labels, descent.means, descent.cost
-        rows = np.repeat(np.arange(problem.n_points), counts)
-        weights = np.full(len(rows), self._constraint.unit_weight)
-        samples = KMeansProblem(problem.points[rows], weights, problem.n_clusters)
-        descent = yield from run_descent(samples, limits, centers, tolerance, work_limit)
-        labels = descent.labels[np.cumsum(counts) - counts]
-        return labels, descent.means, problem.compute_cost(labels)
-
     def create_cut_pools(self) -> list[CutPool]:
-        return [SizeCutPool(self.problem, self._constraint)]
+        return [SizeCutPool(self.problem, self.constraint)]
 
     def select_branching(self, factor: Array) -> Branching | None:
         """Where the limits differ by one, a fractional size in a nearly integral row of Z.
@@ -84,8 +57,8 @@ class SizeHandler(ConstraintHandler):
         If k does not divide n, the relaxation gives every cluster about n / k samples. Branching on
         pairs corrects that slowly, and fixing the size of one point's cluster corrects it at once.
         """
-        problem, constraint = self.problem, self._constraint
-        if np.ptp(constraint.limits) != 1:
+        problem, constraint = self.problem, self.constraint
+        if constraint.tolerance or np.ptp(constraint.limits) != 1:
             return None
         size_min, size_max = constraint.compute_size_ranges(problem.n_points).T
         diagonal = np.maximum((factor.astype(np.float64) ** 2).sum(axis=1), 1e-30)

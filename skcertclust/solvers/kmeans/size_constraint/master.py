@@ -10,11 +10,11 @@ from ...._utils.jit import jit_fastmath
 from ...._utils.typing import Array
 from ....certificate.kmeans.size_proofs import get_size_constraint
 from ...cost_model import estimate_work
-from ...progress import Progress, WorkGenerator, run_to_completion
+from ...progress import Progress, WorkGenerator
 from ..column_generation.pricing import WeightLimits, find_size_duals
 from ..column_generation.proximal_master import ProximalSubproblem
 from ..column_generation.restricted_master import RestrictedMaster
-from .assignment import solve_assignment
+from .assignment import solve_size_relaxation
 
 # A size dual may pass its minimizer by this fraction of the trust radius. Twice that oscillates.
 _MAX_SIZE_DUAL_SHIFT = 0.25
@@ -58,11 +58,8 @@ class SizeConstrainedMaster(RestrictedMaster):
         return get_size_constraint(self.problem).weight_limits
 
     def _assign_points(self, centers: Array) -> tuple[Array, Array, Array, Array]:
-        problem, limits = self.problem, get_size_constraint(self.problem).limits
-        potentials = run_to_completion(solve_assignment(problem, centers, limits)).potentials
-        labels, _, margins = run_to_completion(
-            solve_assignment(problem, centers, limits, potentials)
-        )
+        problem = self.problem
+        labels, potentials, margins, _ = solve_size_relaxation(problem, centers)
         costs = ((problem.points - centers[labels]) ** 2).sum(axis=1) + potentials[labels]
         return labels, costs, margins, potentials
 

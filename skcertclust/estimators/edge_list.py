@@ -1,4 +1,4 @@
-"""Converts an edge list of scored pairs to a similarity matrix."""
+"""Converts lists of pairs of ids to sparse matrices: similarities, or constraints."""
 
 from collections.abc import KeysView, Mapping, ValuesView
 from contextlib import suppress
@@ -10,15 +10,16 @@ from uuid import UUID
 import numpy as np
 from scipy import sparse
 
-from ..._utils.typing import Array, Matrix
-from ...problems.correlation.problem import build_csr
-from ...problems.correlation.similarity_validation import (
+from .._utils.typing import Array, Matrix
+from ..problems.correlation.problem import build_csr
+from ..problems.correlation.similarity_validation import (
     SYMMETRY_TOLERANCE,
     estimate_scale,
     limit_scale,
 )
-from ..input_checks import warn_caller
-from ..label_encoding import check_id_precision, factorize_values, is_missing_id, to_column
+from .input_checks import warn_caller
+from .label_encoding import check_id_precision, factorize_values, is_missing_id, to_column
+from .links import LinkMatrix
 
 _TWO_TABLES_ADVICE = (
     "If left and right are row numbers of two tables, make the ids distinct, such as ('left', 1) "
@@ -183,6 +184,56 @@ def _merge_repeated_pairs(left: Array, right: Array, scores: Array, ids: Array) 
     return build_csr(S.data, S.indices, S.indptr)
 
 
+def _index_pairs(columns: dict[str, Array], ids: Any) -> tuple[Array, Array, Array]:
+    """The rows of the columns "left" and "right", and the id of each row."""
+    if ids is not None:
+        columns = columns | {"ids": to_column(_order_ids(ids), "ids")}
+    unique_ids, indices = _encode_ids(columns)
+    if ids is None:
+        _check_id_spellings(unique_ids)
+        return indices["left"], indices["right"], unique_ids
+    rows = _find_id_rows(unique_ids, indices["ids"])
+    return rows[indices["left"]], rows[indices["right"]], columns["ids"].copy()
+
+
+def links_from_pairs(left: Any, right: Any, ids: Any) -> Matrix:
+    """Build a ``must_link`` or ``cannot_link`` matrix from pairs of ids.
+
+    Parameters
+    ----------
+    left, right : array-like of shape (n_pairs,)
+        The two samples of each pair, in either order. There may be no pairs.
+    ids : array-like of shape (n_samples,)
+        The id of each row of the data, in order: such as ``X.index``, or the ids that
+        :func:`similarity_from_pairs` returns. Errors of a fit name samples by these.
+
+    Returns
+    -------
+    links : sparse array of shape (n_samples, n_samples)
+        Symmetric, and True for each pair.
+
+    Examples
+    --------
+    >>> from skcertclust import links_from_pairs
+    >>> links_from_pairs(["c"], ["a"], ids=["a", "b", "c"]).toarray()[0].tolist()
+    [False, False, True]
+    """
+    if ids is None or isinstance(ids, set | frozenset):
+        raise ValueError(f"ids must list the id of each row in order. Got {type(ids).__name__}.")
+    columns = {"left": to_column(left, "left")}
+    columns["right"] = to_column(right, "right", len(columns["left"]))
+    first, second, ids = _index_pairs(columns, ids)
+    if (is_self_pair := first == second).any():
+        raise ValueError(
+            f"left and right are both {ids[first[is_self_pair]].tolist()[0]!r} at row "
+            f"{is_self_pair.argmax()}. Drop the pairs of a sample with itself."
+        )
+    entries = np.ones(2 * len(first), dtype=bool), (np.r_[first, second], np.r_[second, first])
+    links = LinkMatrix(entries, shape=(len(ids), len(ids)))
+    links.ids = ids
+    return links
+
+
 def similarity_from_pairs(
     left: Any, right: Any, score: Any, ids: Any = None
 ) -> tuple[Matrix, Array]:
@@ -220,19 +271,11 @@ def similarity_from_pairs(
     n_pairs = len(columns["left"])
     columns["right"] = to_column(right, "right", n_pairs)
     scores = _parse_scores(score, n_pairs)
-    if ids is not None:
-        columns["ids"] = to_column(_order_ids(ids), "ids")
-    elif not n_pairs:
+    if ids is None and not n_pairs:
         raise ValueError(
             "There are no pairs and no ids, so there are no records. Write "
             "similarity_from_pairs(left, right, score, ids=all_ids) to get singletons."
         )
-    unique_ids, indices = _encode_ids(columns)
-    endpoints = indices["left"], indices["right"]
-    if ids is None:
-        _check_id_spellings(unique_ids)
-    else:
-        rows = _find_id_rows(unique_ids, indices["ids"])
-        unique_ids, endpoints = columns["ids"].copy(), (rows[endpoints[0]], rows[endpoints[1]])
-    _check_self_pairs(*endpoints, scores, unique_ids)
-    return _merge_repeated_pairs(*endpoints, scores, unique_ids), unique_ids
+    first, second, ids = _index_pairs(columns, ids)
+    _check_self_pairs(first, second, scores, ids)
+    return _merge_repeated_pairs(first, second, scores, ids), ids

@@ -5,7 +5,7 @@ They sort, since the hash table of ``np.unique`` and ``np.isin`` is ten times as
 
 import numpy as np
 
-from ..._utils.typing import Array
+from .._utils.typing import Array
 
 
 def _encode_pairs(first: Array, second: Array, size: int) -> Array:

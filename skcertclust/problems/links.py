@@ -5,10 +5,11 @@ from functools import cached_property
 
 import numpy as np
 
-from ..._utils.typing import Array
+from .._utils.typing import Array
 from .pair_sets import find_unique_pairs, is_listed_pair
+from .sample_errors import SampleError
 
-# Cannot-link groups are expanded into pairs within each component of positive pairs.
+# The most pairs into which cannot-link groups are expanded.
 MAX_CANNOT_LINK_PAIRS = 30_000_000
 
 # Groups with at most MAX_EXPANDED_PAIRS pairs are always expanded. The file format fixes it.
@@ -27,9 +28,8 @@ def find_equal_key_pairs(keys: Array, rows: Array) -> Array:
     n_later = np.searchsorted(keys, keys, side="right") - np.arange(len(keys)) - 1
     if n_later.sum() > MAX_CANNOT_LINK_PAIRS:
         raise ValueError(
-            f"cannot_link separates {n_later.sum():,} connected pairs, and the limit is "
-            f"{MAX_CANNOT_LINK_PAIRS:,}. Raise the threshold, or give the pairs that matter as a "
-            "sparse matrix."
+            f"cannot_link separates {n_later.sum():,} pairs that could share a cluster, and the "
+            f"limit is {MAX_CANNOT_LINK_PAIRS:,}. Give the pairs that matter as a sparse matrix."
         )
     i = np.repeat(np.arange(len(keys)), n_later)
     j = i + 1 + np.arange(len(i)) - np.repeat(np.cumsum(n_later) - n_later, n_later)
@@ -81,6 +81,24 @@ class PairwiseConstraints:
         pairs = np.vstack([self._select_pairs_within(labels), group_pairs])
         return find_unique_pairs(self.point_of_row[pairs], len(point_labels))
 
+    def list_cannot_link_pairs(self, points: Array) -> Array:
+        """All distinct cannot-link pairs (n_pairs, 2), with row i renumbered to ``points[i]``."""
+        group_pairs = find_equal_key_pairs(*self._compute_group_keys(np.zeros_like(points)))
+        pairs = np.vstack([self.cannot_link_pairs, group_pairs])
+        return find_unique_pairs(points[pairs], self.n_rows)
+
+    def mark_linked_rows(self) -> Array:
+        """Whether each row is in a pair, or in a group with another row."""
+        is_linked = np.bincount(self.point_of_row)[self.point_of_row] > 1
+        is_linked[self.cannot_link_pairs] = True
+        is_linked[self.find_group_conflicts(np.zeros(self.n_rows, dtype=np.int64))] = True
+        return is_linked
+
+    def find_largest_cannot_link_group(self) -> Array:
+        """Its rows, or none if there are no groups."""
+        keys, rows = self._compute_group_keys(np.zeros(self.n_rows, dtype=np.int64))
+        return rows[keys == np.bincount(keys // self.n_rows, minlength=1).argmax() * self.n_rows]
+
     def is_cannot_link(self, i: Array, j: Array) -> Array:
         """Whether ``cannot_link`` names each pair, in a group or in either order."""
         is_named = is_listed_pair(i, j, self.cannot_link_pairs, self.n_rows)
@@ -115,3 +133,20 @@ class PairwiseConstraints:
         """One cannot-link pair whose rows have the same label, or an empty list."""
         pairs = np.vstack([self._select_pairs_within(labels), self.find_group_conflicts(labels)])
         return sorted(pairs[:1].ravel().tolist())
+
+    def check_consistency(self) -> None:
+        if conflict := self.find_violated_cannot_link(self.point_of_row):
+            raise SampleError(
+                "The {} {} are joined by must_link and separated by cannot_link. Remove one of the "
+                "two constraints.",
+                conflict,
+            )
+
+    def check_labels(self, labels: Array) -> None:
+        """Raise ValueError unless ``labels`` (n_rows,) satisfy the constraints."""
+        if conflict := self.find_violated_cannot_link(labels):
+            raise SampleError("The labels join {} {}, against cannot_link", conflict)
+        group_labels = np.empty_like(labels)
+        group_labels[self.point_of_row] = labels
+        if len(rows := np.flatnonzero(group_labels[self.point_of_row] != labels)):
+            raise SampleError("The labels separate {} {} from its must_link group", rows[:1])

@@ -1,0 +1,1 @@
+"""Assigns points to fixed centers under constraints, and descends by such steps."""

@@ -1,0 +1,1 @@
+"""Solvers for k-means with cannot-links."""
