@@ -41,6 +41,9 @@ class SolverState[P: Problem]:
         # A dual bound that suffices although the gap is open, because it prunes this node.
         self.cutoff_bound = math.inf
 
+        # The part of the objective that presolve has removed, to which gap_tol applies too.
+        self.constant_cost = 0.0
+
     def update_incumbent(self, labels: Array, cost: float | None = None) -> bool:
         """Keep the labels if they are feasible and improve on the incumbent, and return whether."""
         cost = self.problem.compute_cost(labels) if cost is None else cost
@@ -84,7 +87,7 @@ class SolverState[P: Problem]:
         if self.primal_bound < _MIN_COST:
             return 0.0
         gap = max(_GAP_TOL_FRACTION * self.gap_tol, _MIN_GAP)
-        return min(self.primal_bound * (1.0 - gap), self.cutoff_bound)
+        return min(self.primal_bound * (1.0 - gap) - gap * self.constant_cost, self.cutoff_bound)
 
     def compute_integral_cutoff(self) -> float:
         """A smaller bound, if there is one, that `Problem.round_up` raises to `target_bound`."""

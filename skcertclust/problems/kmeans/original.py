@@ -249,10 +249,13 @@ class OriginalKMeansProblem(OriginalProblem):
         change = displacement * (2.0 * math.sqrt(cost) + displacement)
         return min(change, _MAX_COST_CHANGE * cost + self._zero_cost_tolerance)
 
+    @property
+    def constant_cost(self) -> float:
+        """What every clustering costs beyond its cost in ``problem``, in the units of that."""
+        return self._contraction.scatter if self._contraction else 0.0
+
     def to_objective(self, cost: float) -> float:
-        return super().to_objective(
-            cost + (self._contraction.scatter if self._contraction else 0.0)
-        )
+        return super().to_objective(cost + self.constant_cost)
 
     def postsolve_bound(self, bound: float, safety_factor: float = 2.0) -> float:
         # The weights of merged samples were summed, and the optimum has the same relative error.

@@ -21,6 +21,13 @@ class ConstraintHandler:
     lagrangian_proof_type = KMeansLagrangianProof
     sdp_tuning = SDPTuning()
 
+    # How often a trial moves centers to random points. The other trials add and remove centers by
+    # their costs without constraints, which say little under some.
+    relocation_probability = 0.0
+
+    # With more clusters, the descent and the search work on regions of some clusters each.
+    max_descent_clusters = max_search_clusters = math.inf
+
     def __init__(self, problem: KMeansProblem):
         self.problem = problem
 
@@ -39,8 +46,11 @@ class ConstraintHandler:
         """Feasible labels, by a descent from any ``labels``. Raises `NoFeasibleLabelsError`."""
         return labels
 
-    def resample_constraint(self, resample: KMeansProblem, indices: Array) -> Constraint:
-        """A like constraint for ``resample``, whose points are ``indices`` and may repeat."""
+    def derive_constraint(self, problem: KMeansProblem, indices: Array, scale: float) -> Constraint:
+        """The constraint on the points ``indices``, which may repeat, and which form ``problem``.
+
+        Its clusters have about ``scale`` times the weight of the original ones.
+        """
         raise NotImplementedError
 
     def run_local_search(

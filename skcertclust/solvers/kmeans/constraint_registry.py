@@ -18,8 +18,12 @@ def create_handlers(problem: KMeansProblem) -> list[ConstraintHandler]:
     return [HANDLER_TYPES[type(constraint)](problem) for constraint in problem.constraints]
 
 
-def create_handler(problem: KMeansProblem) -> ConstraintHandler:
+def get_handler_type(problem: KMeansProblem) -> type[ConstraintHandler]:
     """The handler for the steps that do not combine: that of the last constraint, if any."""
-    if not problem.constraints:
-        return ConstraintHandler(problem)
-    return HANDLER_TYPES[type(problem.constraints[-1])](problem)
+    return (
+        HANDLER_TYPES[type(problem.constraints[-1])] if problem.constraints else ConstraintHandler
+    )
+
+
+def create_handler(problem: KMeansProblem) -> ConstraintHandler:
+    return get_handler_type(problem)(problem)

@@ -14,6 +14,7 @@ from ..sdp import cutting_plane, cvxpy_solver
 from ..state import SolverState
 from . import low_rank_dual
 from .column_generation.solver import MAX_LOW_DIMENSION, run_column_generation
+from .constraint_registry import get_handler_type
 from .constraint_relaxation import solve_without_constraints
 from .decomposition_bound import run_decomposition_bound
 from .heuristics.initialization import try_closed_form
@@ -113,6 +114,14 @@ def _run_lagrangian(state: SolverState[KMeansProblem], options: SolverOptions) -
             return
 
 
+def _solve_by_pricing(
+    state: SolverState[KMeansProblem], options: SolverOptions
+) -> ProgressIterator:
+    routine = partial(_run_lagrangian, options=options)
+    uses_constraints = get_handler_type(state.problem).lagrangian_proof_type.constraint_kinds
+    return routine(state) if uses_constraints else solve_without_constraints(state, routine)
+
+
 def _estimate_low_rank_warmup(state: SolverState[KMeansProblem], _: SolverOptions) -> WarmUp | None:
     if state.problem.n_points < low_rank_dual.MIN_COMPETITIVE_POINTS:
         return None
@@ -150,7 +159,7 @@ CLOSED_FORM = BoundingMethod[KMeansProblem](
 PORTFOLIO: tuple[BoundingMethod[KMeansProblem], ...] = (
     BoundingMethod(
         "prices",
-        _run_lagrangian,
+        _solve_by_pricing,
         _estimate_lagrangian_warmup,
         lagrangian.is_applicable,
         f"dense data of at most {lagrangian.MAX_FEATURES} features",

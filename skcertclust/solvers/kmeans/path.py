@@ -192,7 +192,8 @@ def cluster_resample(
 
     def build_resample(k: int) -> KMeansProblem:
         resample, handlers = KMeansProblem(drawn_points, weights, k), create_handlers(problem)
-        constraints = (handler.resample_constraint(resample, drawn) for handler in handlers)
+        scale = weights.sum() / problem.weights.sum()
+        constraints = (handler.derive_constraint(resample, drawn, scale) for handler in handlers)
         return resample.replace_constraints(tuple(constraints))
 
     def label_points(state: SolverState[KMeansProblem]) -> Array:

@@ -15,7 +15,7 @@ from ..progress import ProgressIterator
 from ..sdp.cutting_plane import SDPNodeSolver
 from ..sdp.relaxation import SDPRelaxation
 from ..state import SolverState
-from .constraint_registry import create_handler, create_handlers
+from .constraint_registry import create_handlers, get_handler_type
 from .heuristics.primal_rounding import round_embedding
 
 # In units of the cost for each cluster: the step size, and the first dual of "k clusters".
@@ -58,7 +58,7 @@ class KMeansSDPRelaxation(SDPRelaxation):
         self.zero_pairs = np.unique(np.sort(problem.list_separated_pairs(), axis=1), axis=0)
         self.step_size = _STEP_SIZE * self._cost / problem.n_clusters
         self.pools = [pool for each in create_handlers(problem) for pool in each.create_cut_pools()]
-        self.tuning = create_handler(problem).sdp_tuning
+        self.tuning = get_handler_type(problem).sdp_tuning
 
     def estimate_multiplier(self, pool_diagonal: Array | float) -> Array:
         """It cancels the distances between clusters, less a Lagrangian dual for each point.

@@ -16,6 +16,7 @@ from ..progress import Progress, ProgressIterator, WorkGenerator, run_with_work_
 from ..result import SolveResult
 from ..stages import Stage, drop_stage, run_stages
 from ..state import SolverState
+from .constraint_registry import get_handler_type
 from .constraint_relaxation import has_inactive_constraints, solve_without_constraints
 from .enumeration_labels import find_optimal_labels
 from .grid_aggregation import MAX_UNAGGREGATED_POINTS, solve_on_grids
@@ -48,7 +49,8 @@ type _Stages = tuple[Stage, ...]
 
 
 def _run_swap_search(state: _State, work_limit: float = _MIN_SEARCH_WORK) -> ProgressIterator:
-    yield from try_centers(state, state.problem.compute_centroids(state.incumbent)[0])
+    if state.problem.n_clusters <= get_handler_type(state.problem).max_descent_clusters:
+        yield from try_centers(state, state.problem.compute_centroids(state.incumbent)[0])
     max_failures = 15 + state.problem.n_clusters
     yield from run_with_work_limit(run_swap_search(state, max_failures), work_limit)
 
@@ -147,6 +149,7 @@ def solve(
     problem = original.problem
     check_kmeans_method(problem, options.method)
     state = SolverState(problem, labels, options.gap_tol, rng)
+    state.constant_cost = original.constant_cost
     if problem.n_points <= problem.n_clusters:
         state.update_incumbent(np.arange(problem.n_points))
     has_no_search = options.budget.effort == 0 or problem.n_clusters == 1

@@ -147,7 +147,7 @@ class AssignmentHandler(ConstraintHandler):
                 yield from descent.try_labels(
                     find_feasible_labels(self.requirements, k, descent.labels)
                 )
-            if 1 < k < len(labels):
+            if 1 < k < len(labels) and k <= self.max_descent_clusters:
                 yield from run_with_work_limit(descent.run_iterations(_FIRST_TOLERANCE), work_limit)
 
         for _ in run_descent():

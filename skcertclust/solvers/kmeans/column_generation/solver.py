@@ -16,7 +16,7 @@ from ...convergence import StallDetector
 from ...cost_model import KMEANS_PRICING_RATIO, PARALLEL_SPEEDUP, estimate_work
 from ...progress import Progress, ProgressIterator, WorkGenerator, convert_to_progress, count_work
 from ...state import SolverState
-from ..constraint_registry import create_handler
+from ..constraint_registry import get_handler_type
 from ..heuristics.primal_rounding import round_master_solution
 from .restricted_master import RestrictedMaster
 
@@ -96,7 +96,7 @@ class _DualCertifier:
         state, master = self._state, self._master
         slack /= state.problem.n_clusters
         max_value = master.cardinality_dual + slack
-        proof_type = create_handler(state.problem).lagrangian_proof_type
+        proof_type = get_handler_type(state.problem).lagrangian_proof_type
         proof = proof_type(master.to_problem_order(duals), self._axes, max_value)
         solver = proof.pricing_solver_type(state.problem, proof, 0.7 * slack)
         bound = master.compute_lagrangian_bound(duals, solver.pricing_upper_bound)
@@ -170,7 +170,7 @@ def run_column_generation(
     problem = state.problem
     centers = problem.compute_centroids(state.incumbent)[0]
     cardinality_dual = warm_start.cardinality_dual if warm_start else 0.0
-    master_type = create_handler(problem).master_type
+    master_type = get_handler_type(problem).master_type
     master = master_type(problem, centers, state.primal_bound, state.rng, cardinality_dual)
     certifier, detector = _DualCertifier(state, master), StallDetector(_MIN_ROUNDS, _MIN_GAIN)
     if warm_start:

@@ -1,6 +1,7 @@
 """The first incumbent, from scikit-learn's KMeans, and the dual bounds that take one pass."""
 
 import math
+from contextlib import closing
 from typing import Any
 
 import numpy as np
@@ -13,11 +14,13 @@ from ...._utils.warning_filters import ignore_warning
 from ....certificate.kmeans import closed_form, low_rank_dual
 from ....problems.distances import find_nearest_centers
 from ....problems.kmeans.problem import KMeansProblem
+from ...budget import read_clock
 from ...cost_model import PARALLEL_SPEEDUP, estimate_work
-from ...progress import Progress, run_to_completion
+from ...progress import Progress, run_to_completion, run_with_work_limit
 from ...state import SolverState
 from ..constraint_registry import create_handler
 from .hartigan import find_two_nearest, run_hartigan
+from .regional_search import run_regional_descent
 from .swap_search import estimate_seeding_work
 
 # A sample of this size rules out the closed-form proof on most data, at a fraction of its work.
@@ -39,6 +42,9 @@ _BASE_DESCENT_WORK, _DESCENT_FRACTION = 0.02, 0.3
 
 # Constraints move the centers far from those of KMeans, so that descent gets more.
 _BASE_CONSTRAINED_WORK, _CONSTRAINED_FRACTION = 0.2, 4.0
+
+# A regional descent gets this work for each point instead, which is about ten rounds.
+_REGIONAL_WORK_PER_POINT = 1e-4
 
 # Stands in for Lloyd's iterations, where the first clustering does not come from KMeans.
 TYPICAL_ITERATIONS = 20
@@ -88,7 +94,15 @@ def _find_constrained_labels(
         if problem.is_feasible(labels):
             return labels, n_iter
     work = _BASE_CONSTRAINED_WORK + _CONSTRAINED_FRACTION * estimate_lloyd_work(problem, n_iter)
-    return handler.find_first_labels(labels, work, deadline), n_iter
+    labels = handler.find_first_labels(labels, work, deadline)
+    if problem.n_clusters <= handler.max_descent_clusters:
+        return labels, n_iter
+    state = SolverState(problem, labels, 0.0, rng)
+    work = _BASE_CONSTRAINED_WORK + _REGIONAL_WORK_PER_POINT * problem.n_points
+    with closing(run_with_work_limit(run_regional_descent(state, deadline), work)) as steps:
+        while read_clock() < deadline and next(steps, None):
+            pass
+    return state.incumbent, n_iter
 
 
 def find_initial_labels(

@@ -6,6 +6,7 @@ their incumbents after equal amounts of work, so the result does not depend on t
 """
 
 import copy
+from functools import partial
 
 import numpy as np
 from scipy.spatial.distance import cdist
@@ -19,8 +20,9 @@ from ....problems.kmeans.problem import KMeansProblem
 from ...cost_model import PARALLEL_SPEEDUP, estimate_work
 from ...progress import Progress, ProgressIterator, WorkGenerator
 from ...state import SolverState
-from ..constraint_registry import create_handler
+from ..constraint_registry import create_handler, get_handler_type
 from .hartigan import estimate_assignment_work, find_two_nearest, run_hartigan, update_centers
+from .regional_search import run_regional_search
 
 # Swap sizes are geometric with _SINGLE_SWAP_PROBABILITY, up to _MAX_SWAP_SIZE: large ones fail.
 _SINGLE_SWAP_PROBABILITY, _MAX_SWAP_SIZE = 0.45, 5
@@ -139,7 +141,7 @@ def _sample_trial_centers(state: SolverState[KMeansProblem]) -> WorkGenerator[Ar
     centers = (yield from update_centers(problem, state.incumbent, k))[0]
     size = int(rng.geometric(_SINGLE_SWAP_PROBABILITY))
     size = min(size, _MAX_SWAP_SIZE, k - 1, problem.n_points - k)
-    if problem.constraints:  # they may admit no other number of centers
+    if problem.constraints and rng.random() < get_handler_type(problem).relocation_probability:
         yield Progress(estimate_work(python_calls=15))
         moved = problem.points[rng.choice(problem.n_points, size, replace=False)]
         centers[rng.choice(k, size, replace=False)] = (
@@ -180,6 +182,9 @@ class _Worker:
 
 def run_swap_search(state: SolverState[KMeansProblem], max_failures: int) -> ProgressIterator:
     """Run trials until ``max_failures`` consecutive ones have not improved the incumbent."""
+    if state.problem.n_clusters > get_handler_type(state.problem).max_search_clusters:
+        yield from run_regional_search(state, partial(run_swap_search, max_failures=max_failures))
+        return
     assignment_work = estimate_assignment_work(state.problem, state.problem.n_clusters)
     is_parallel = assignment_work > _MIN_PARALLEL_WORK
     workers = [_Worker(state) for _ in range(_N_WORKERS if is_parallel else 1)]

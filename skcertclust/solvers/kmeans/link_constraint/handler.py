@@ -13,12 +13,16 @@ from ..heuristics.hartigan import estimate_assignment_work, find_two_nearest
 
 
 class CannotLinkHandler(AssignmentHandler):
+    relocation_probability = 0.5
+
     def __init__(self, problem: KMeansProblem):
         super().__init__(problem)
         sizes = np.zeros(problem.n_points, dtype=np.int64)
         self.requirements = Requirements(sizes, 0, 0, build_conflict_graph(problem))
 
-    def resample_constraint(self, resample: KMeansProblem, indices: Array) -> CannotLinkConstraint:
+    def derive_constraint(
+        self, problem: KMeansProblem, indices: Array, scale: float
+    ) -> CannotLinkConstraint:
         """One copy of each point keeps its links."""
         new_indices = np.full(self.problem.n_points, -1)
         new_indices[indices] = np.arange(len(indices))

@@ -41,24 +41,24 @@ def _build_requirements(problem: KMeansProblem, constraint: SizeConstraint) -> R
 class SizeAssignmentHandler(AssignmentHandler):
     """It keeps the potentials of its last assignment, as the start of the next."""
 
+    relocation_probability = 1.0
+    max_descent_clusters, max_search_clusters = 512, 40
+
     def __init__(self, problem: KMeansProblem):
         super().__init__(problem)
         self.constraint = get_size_constraint(problem)
         self.requirements = _build_requirements(problem, self.constraint)
         self._previous: Transportation | None = None
 
-    def resample_constraint(self, resample: KMeansProblem, indices: Array) -> SizeConstraint:
+    def derive_constraint(
+        self, problem: KMeansProblem, indices: Array, scale: float
+    ) -> SizeConstraint:
         constraint = self.constraint
-        ratio = resample.weights.sum() / self.problem.weights.sum()
-        low, high = (limit * ratio for limit in constraint.declared_limits)
-        limits = (
-            SizeLimits(low, high)
-            if constraint.tolerance
-            else SizeLimits(math.floor(low), math.ceil(high))
+        low, high = (limit * scale for limit in constraint.declared_limits)
+        limits = SizeLimits(
+            *(low, high) if constraint.tolerance else (math.floor(low), math.ceil(high))
         )
-        return constraint.from_limits(
-            resample, limits, constraint.unit_weight, constraint.tolerance
-        )
+        return constraint.from_limits(problem, limits, constraint.unit_weight, constraint.tolerance)
 
     def _create_sample_handler(self) -> Self | None:
         """The handler of a systematic sample, or None if that would be too small."""
@@ -67,7 +67,9 @@ class SizeAssignmentHandler(AssignmentHandler):
             return None
         rows = np.arange(0, problem.n_points, _SAMPLE_STRIDE)
         sample = KMeansProblem(problem.points[rows], problem.weights[rows], problem.n_clusters)
-        return type(self)(sample.replace_constraints((self.resample_constraint(sample, rows),)))
+        scale = sample.weights.sum() / problem.weights.sum()
+        sample.constraints = (self.derive_constraint(sample, rows, scale),)
+        return type(self)(sample)
 
     def refine_centers(
         self, centers: Array, tolerance: float, work_limit: float

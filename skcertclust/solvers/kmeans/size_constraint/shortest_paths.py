@@ -21,6 +21,9 @@ _OPERATIONS_PER_SLICE = 2 * 10**7
 # Every cost is below this, except that of an unused slot.
 _MAX_COST = 1e300
 
+# A prime above any k, so that its multiples visit every node.
+_PRIME_STRIDE = 2_654_435_761
+
 # The columns of a heap node: its children, and a move of a point between two of its slots.
 _LEFT, _RIGHT, _POINT, _SOURCE_SLOT, _TARGET_SLOT = 0, 1, 2, 3, 4
 
@@ -28,7 +31,7 @@ _LEFT, _RIGHT, _POINT, _SOURCE_SLOT, _TARGET_SLOT = 0, 1, 2, 3, 4
 _SOURCE, _TARGET, _ROOT, _NEXT = 0, 1, 2, 3
 
 # The entries of ``counts``.
-_N_NODES, _N_ARCS, _N_INSERTED_POINTS, _N_OPERATIONS = 0, 1, 2, 3
+_N_NODES, _N_ARCS, _N_INSERTED_POINTS, _N_OPERATIONS, _SOURCE_INDEX = 0, 1, 2, 3, 4
 
 _SOLVED, _FAILED, _PAUSED, _FULL = 0, 1, 2, 3
 
@@ -44,7 +47,7 @@ class _Graph(NamedTuple):
     arcs: Array  # (min(capacity, k**2), 4)
     first_arcs: Array  # (k,)
     arc_cache: Array  # (k,), some arc into each cluster
-    counts: Array  # (4,)
+    counts: Array  # (5,)
 
 
 class _Search(NamedTuple):
@@ -83,7 +86,7 @@ def _merge_heaps(nodes: Array, keys: Array, first: int, second: int) -> int:
         nodes[parent, _LEFT] = parent = first
         first, nodes[parent, _RIGHT] = nodes[parent, _RIGHT], nodes[parent, _LEFT]
     nodes[parent, _LEFT] = first if first else second
-    return np.int64(nodes[0, _LEFT])
+    return int(nodes[0, _LEFT])
 
 
 @jit_fastmath_no_refcount
@@ -110,7 +113,7 @@ def _push_moves(graph: _Graph, i: int, slot: int, max_cost: float) -> None:
         nodes[node, _SOURCE_SLOT], nodes[node, _TARGET_SLOT] = slot, other
         keys[node] = costs[i, other] - costs[i, slot]
         arcs[arc, _ROOT] = _merge_heaps(nodes, keys, np.int64(arcs[arc, _ROOT]), node)
-        counts[_N_OPERATIONS] += 50
+        counts[_N_OPERATIONS] += 80
 
 
 @jit_fastmath_no_refcount
@@ -125,7 +128,7 @@ def _find_path(graph: _Graph, state: FlowState, search: _Search, source: int, st
         stamps[a], settled[n_settled], n_settled = -stamp, a, n_settled + 1
         arc, n_sink_arcs = (0, k) if a == k else (first_arcs[a], 1)
         while arc or n_sink_arcs:
-            counts[_N_OPERATIONS] += 6
+            counts[_N_OPERATIONS] += 14
             if n_sink_arcs:
                 n_sink_arcs, node = n_sink_arcs - 1, 0
                 b = n_sink_arcs if a == k else k
@@ -155,7 +158,7 @@ def _find_path(graph: _Graph, state: FlowState, search: _Search, source: int, st
                 return -1
             a, left, right = queue[root, _POINT], queue[root, _LEFT], queue[root, _RIGHT]
             root = _merge_heaps(queue, queue_keys, np.int64(left), np.int64(right))
-    counts[_N_OPERATIONS] += 50 * (size + 1)
+    counts[_N_OPERATIONS] += 80 * (size + 1)
     for index in range(n_settled):
         changes[settled[index]] += distances[a] - distances[settled[index]]
     return a
@@ -210,8 +213,12 @@ def _run_slice(graph: _Graph, state: FlowState, max_cost: float) -> int:
         np.empty(k + 1), indices[0], indices[1], indices[2], indices[3],
         np.empty((capacity, 5), np.int32), np.empty(capacity),
     )  # fmt: skip
-    for source in range(k + 1):
-        while state.excess[source] > 0:
+    # Sources take turns in a scattered order. Exhausting each makes the last paths long.
+    source, n_skipped = counts[_SOURCE_INDEX], 0
+    while n_skipped <= k:
+        source, n_skipped = (source + _PRIME_STRIDE) % (k + 1), n_skipped + 1
+        if state.excess[source] > 0:
+            counts[_SOURCE_INDEX], n_skipped = source, 0
             if counts[_N_OPERATIONS] > _OPERATIONS_PER_SLICE:
                 return _PAUSED
             if counts[_N_NODES] + (k + 1) * width >= len(graph.keys):
@@ -235,7 +242,7 @@ def solve_flow(
     flows[:, 0] = sizes
     capacity = np.count_nonzero(candidates.costs <= max_cost) + 4 * (k + 1) * width
     nodes, arcs = np.zeros((1, 5), np.int32), np.full((1, 4), -1, np.int32)
-    (first_arcs, arc_cache), counts = np.zeros((2, k), np.int32), np.zeros(4, np.int64)
+    (first_arcs, arc_cache), counts = np.zeros((2, k), np.int32), np.zeros(5, np.int64)
     graph = _Graph(*candidates, flows, nodes, np.zeros(1), arcs, first_arcs, arc_cache, counts)
     status = _FULL
     while status in (_FULL, _PAUSED):
