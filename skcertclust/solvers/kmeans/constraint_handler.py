@@ -25,8 +25,8 @@ class ConstraintHandler:
     # their costs without constraints, which say little under some.
     relocation_probability = 0.0
 
-    # With more clusters, the descent and the search work on regions of some clusters each.
-    max_descent_clusters = max_search_clusters = math.inf
+    # With more clusters, the search is a descent on regions of some clusters each.
+    max_descent_clusters = math.inf
 
     def __init__(self, problem: KMeansProblem):
         self.problem = problem

@@ -20,7 +20,7 @@ from ...progress import Progress, run_to_completion, run_with_work_limit
 from ...state import SolverState
 from ..constraint_registry import create_handler
 from .hartigan import find_two_nearest, run_hartigan
-from .regional_search import run_regional_descent
+from .regional_descent import run_regional_descent
 from .swap_search import estimate_seeding_work
 
 # A sample of this size rules out the closed-form proof on most data, at a fraction of its work.

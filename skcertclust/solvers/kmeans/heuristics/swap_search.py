@@ -6,7 +6,6 @@ their incumbents after equal amounts of work, so the result does not depend on t
 """
 
 import copy
-from functools import partial
 
 import numpy as np
 from scipy.spatial.distance import cdist
@@ -22,7 +21,7 @@ from ...progress import Progress, ProgressIterator, WorkGenerator
 from ...state import SolverState
 from ..constraint_registry import create_handler, get_handler_type
 from .hartigan import estimate_assignment_work, find_two_nearest, run_hartigan, update_centers
-from .regional_search import run_regional_search
+from .regional_descent import run_regional_descent
 
 # Swap sizes are geometric with _SINGLE_SWAP_PROBABILITY, up to _MAX_SWAP_SIZE: large ones fail.
 _SINGLE_SWAP_PROBABILITY, _MAX_SWAP_SIZE = 0.45, 5
@@ -182,8 +181,8 @@ class _Worker:
 
 def run_swap_search(state: SolverState[KMeansProblem], max_failures: int) -> ProgressIterator:
     """Run trials until ``max_failures`` consecutive ones have not improved the incumbent."""
-    if state.problem.n_clusters > get_handler_type(state.problem).max_search_clusters:
-        yield from run_regional_search(state, partial(run_swap_search, max_failures=max_failures))
+    if state.problem.n_clusters > get_handler_type(state.problem).max_descent_clusters:
+        yield from run_regional_descent(state)
         return
     assignment_work = estimate_assignment_work(state.problem, state.problem.n_clusters)
     is_parallel = assignment_work > _MIN_PARALLEL_WORK

@@ -42,7 +42,7 @@ class SizeAssignmentHandler(AssignmentHandler):
     """It keeps the potentials of its last assignment, as the start of the next."""
 
     relocation_probability = 1.0
-    max_descent_clusters, max_search_clusters = 512, 40
+    max_descent_clusters = 512
 
     def __init__(self, problem: KMeansProblem):
         super().__init__(problem)
