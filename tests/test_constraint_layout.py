@@ -15,15 +15,16 @@ KINDS = {
     "size_": re.compile(
         r"size_?(limit|constrain|cut|branch|handler|range|proof)|has_limits|weight_(range|limit)",
         re.IGNORECASE,
-    )
+    ),
+    "link_": re.compile(r"CannotLink(Constraint|Handler)|SampleLinks|link_constraint"),
 }
 
-# These tables list every kind, and `Certificate.size_limits` is public.
+# These tables list every kind, a proof lists its own, and `Certificate.size_limits` is public.
 REGISTRIES = {
     "certificate/certificate.py",
-    "certificate/kmeans/spec.py",
+    "certificate/kmeans/constrained_spec.py",
     "certificate/schema.py",
-    "estimators/kmeans/in_memory.py",
+    "certificate/sdp_dual.py",
     "estimators/param_validation.py",
     "solvers/kmeans/constraint_registry.py",
 }

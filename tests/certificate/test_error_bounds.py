@@ -294,7 +294,7 @@ def test_correlation_postsolve_bound(signs, threshold, scale):
 def test_postsolve_covers_the_threshold_subtraction(rng):
     for low, threshold in rng.random((40, 2)):
         S = np.array([[0, 9, -low], [0, 0, 9], [0, 0, 0]])
-        original = build_problem(S, threshold, 0.0, None, None)[1]
+        original = build_problem(S, threshold, 0.0, {})[1]
         bound = original.postsolve_bound(check_proof(Oracle(), original.problem).bound, 1.0)
         assert Fraction(bound) <= Fraction(low) + Fraction(threshold)
 
@@ -444,7 +444,7 @@ def test_rounding_of_the_threshold_cannot_break_a_tie():
         high = 2.0 * threshold + 0.5
         low = round_down(2 * Fraction(threshold) - Fraction(high))
         S = np.array([[0, 0, high], [0, 0, low], [0, 0, 0]])
-        problem = build_problem(S, threshold, 0.0, [0, 0, 1], None)[1].problem
+        problem = build_problem(S, threshold, 0.0, {"must_link": np.array([0, 0, 1])})[1].problem
         for labels in ([0, 0], [0, 1]):
             assert (
                 check_proof(CorrelationClosedFormProof(np.array(labels)), problem).unique_optimum
@@ -588,7 +588,7 @@ def test_a_similarity_within_its_error_of_the_threshold(rng):
         X = np.array([[0.0], [1.0], [2.0]])
         similarity = exact_oracle.compute_rbf(X, gamma_)[0, 2]
         threshold = float(similarity) + 1e-12
-        original = build_problem(X, threshold, 0.0, None, None, "rbf", gamma_)[1]
+        original = build_problem(X, threshold, 0.0, {}, "rbf", gamma_)[1]
         bound = original.postsolve_bound(check_proof(Oracle(), original.problem).bound, 1.0)
         assert 0 < Fraction(bound) <= Fraction(threshold) - similarity
 

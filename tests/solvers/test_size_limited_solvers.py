@@ -20,50 +20,63 @@ from skcertclust.certificate.kmeans.size_proofs import (
     SizeConstrainedPricingSolver,
 )
 from skcertclust.problems.kmeans.problem import KMeansProblem
-from skcertclust.problems.kmeans.size_constraint import SizeLimits
+from skcertclust.problems.kmeans.size_constraint import SizeConstraint, SizeLimits
 from skcertclust.solvers.kmeans.constraint_registry import create_handler
-from skcertclust.solvers.kmeans.size_constraint.assignment import solve_assignment
+from skcertclust.solvers.kmeans.size_constraint.transportation import (
+    Transportation,
+    TransportationProblem,
+    solve_transportation,
+)
 from skcertclust.solvers.progress import run_to_completion
 from skcertclust.solvers.state import SolverState
 
 
+def add_limits(problem, size_min, size_max):
+    constraint = SizeConstraint.from_limits(problem, SizeLimits(size_min, size_max), 1.0, 0.0)
+    return problem.replace_constraints((constraint,))
+
+
 def build_problem(X, k, size_min, size_max):
-    relaxed = KMeansProblem(X, np.ones(X.shape[0]), k)
-    return relaxed.replace_constraints((SizeLimits(size_min, size_max).build_constraint(relaxed),))
+    return add_limits(KMeansProblem(X, np.ones(X.shape[0]), k), size_min, size_max)
 
 
-def solve_assignment_lp(costs, limits):
+def solve_assignment_lp(costs, sizes, limits):
     n_points, k = costs.shape
-    sizes = sparse.kron(np.ones((1, n_points)), sparse.eye(k))
+    loads = sparse.kron(np.ones((1, n_points)), sparse.eye(k))
     return linprog(
         costs.ravel(),
-        sparse.vstack([-sizes, sizes]),
-        np.repeat([-limits.size_min, limits.size_max], k),
+        sparse.vstack([-loads, loads]),
+        np.repeat([-limits[0], limits[1]], k),
         sparse.kron(sparse.eye(n_points), np.ones((1, k))),
-        np.ones(n_points),
+        sizes,
     ).fun
 
 
-@pytest.mark.parametrize("seed", range(40))
-def test_assignment_agrees_with_an_lp_solver(seed):
+@pytest.mark.parametrize("seed", range(48))
+def test_transportation_agrees_with_an_lp_solver(seed):
     rng = np.random.default_rng(seed)
-    n_points, k = (1300, 2) if seed < 2 else (rng.integers(12, 300), rng.integers(1, 12))
+    n_points, k = (1300, 2) if seed < 2 else (rng.integers(12, 300), rng.integers(2, 12))
+    if seed >= 36:  # only some clusters are candidates
+        n_points, k = rng.integers(150, 250), rng.integers(33, 140)
     X = rng.normal(size=(n_points, 3)) ** 3
     X = [X, np.rint(X), X + 30.0 * (rng.random((n_points, 1)) < 0.2), 0.0 * X][seed % 4]
+    sizes = rng.integers(1, 50 if seed % 3 == 1 else 2, n_points)
     centers, slack = X[rng.integers(n_points, size=k)], rng.choice([0, 0, 3, 500], size=2)
-    limits = SizeLimits(int(max(n_points // k - slack[0], 1)), int(-(-n_points // k) + slack[1]))
+    limits = max(sizes.sum() // k - slack[0], 1), -(-sizes.sum() // k) + slack[1]
     costs = cdist(X, centers, "sqeuclidean")
-    expected = solve_assignment_lp(costs, limits)
-    problem = KMeansProblem(sparse.csr_array(X) if seed % 5 == 4 else X, np.ones(n_points), k)
-    for potentials in (None, rng.normal(size=k)):
-        labels, potentials, _ = run_to_completion(
-            solve_assignment(problem, centers, limits, potentials)
-        )
-        limits.check_labels(labels, k)
-        assert costs[np.arange(n_points), labels].sum() == pytest.approx(expected, rel=1e-9)
-        dual_objective = (costs + potentials).min(axis=1).sum()
+    expected = solve_assignment_lp(costs, sizes, limits)
+    points = sparse.csr_array(X) if seed % 5 == 4 else X
+    problem = TransportationProblem(points, sizes, *np.repeat(limits, k).reshape(2, k))
+    for previous in (None, Transportation(None, rng.normal(size=k), None)):
+        labels, potentials, *_ = run_to_completion(solve_transportation(problem, centers, previous))
+        reduced_costs = costs + potentials
+        dual_objective = sizes @ reduced_costs.min(axis=1)
         dual_objective -= np.maximum(*np.outer(limits, potentials)).sum()
         assert dual_objective == pytest.approx(expected, rel=1e-7, abs=1e-7)
+        if sizes.max() == 1:
+            loads = np.bincount(labels, minlength=k)
+            assert limits[0] <= loads.min() <= loads.max() <= limits[1]
+            assert costs[np.arange(n_points), labels].sum() == pytest.approx(expected, rel=1e-9)
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -104,7 +117,7 @@ def test_cached_results_depend_on_the_constraints():
     X = np.array([[0.0], [0.01], [0.02], [0.03], [1.0]])
     loose, proof = build_problem(X, 2, 1, 4), KMeansEnumerationProof()
     relaxed = loose.relax_constraints()
-    tight = relaxed.replace_constraints((SizeLimits(2, 3).build_constraint(relaxed),))
+    tight = add_limits(relaxed, 2, 3)
     for problem, limits in [(tight, (2, 3)), (loose, (1, 4)), (tight, (2, 3)), (relaxed, None)]:
         expected = exact_oracle.enumerate_kmeans_costs(X, 2, limits=limits).find_optimum().cost
         assert Checker().check_proof(proof, problem).bound == pytest.approx(float(expected))

@@ -34,10 +34,11 @@ from skcertclust.certificate.chunked.shards import ShardsProof
 from skcertclust.certificate.chunked.spec import ChunkedKMeansSpec
 from skcertclust.certificate.composite import ConnectedComponentsProof, DecompositionProof
 from skcertclust.certificate.correlation.spec import CorrelationSpec
+from skcertclust.certificate.kmeans.constrained_spec import ConstrainedKMeansSpec
 from skcertclust.certificate.kmeans.enumeration import KMeansEnumerationProof
 from skcertclust.certificate.kmeans.low_rank_dual import SpectralProof
 from skcertclust.certificate.kmeans.size_proofs import SizeBranchProof
-from skcertclust.certificate.kmeans.spec import KMeansSpec, SizeConstrainedKMeansSpec
+from skcertclust.certificate.kmeans.spec import KMeansSpec
 from skcertclust.certificate.proof import TrivialBoundProof
 from skcertclust.solvers.branch_and_bound import count_proof_bytes
 
@@ -78,7 +79,7 @@ def _make_kmeans_case(generate_proof, X=ROWS, k=2):
 
 
 def _make_size_limited_case(generate_proof):
-    statement = SizeConstrainedKMeansSpec(3, None, size_min=2, size_max=3)
+    statement = ConstrainedKMeansSpec(3, None, size_min=2, size_max=3)
     return GoldenCase(statement, ROWS_WITH_OUTLIER, None, generate_proof)
 
 
@@ -188,7 +189,7 @@ def enumerate_costs(statement, X, weights):
     """The exact costs of the problem that a specification defines."""
     if not isinstance(statement, CorrelationSpec):
         return exact_oracle.enumerate_kmeans_costs(
-            X, statement.n_clusters, weights, limits=next(iter(statement.read_constraints()), None)
+            X, statement.n_clusters, weights, limits=getattr(statement, "size_limits", None)
         )
     if statement.affinity != "precomputed":
         similarities = (
@@ -241,7 +242,7 @@ def _generate_best_proof(kind, case, problem, labels):
         return max(candidates, key=lambda proof: _score_proof(proof, problem))
     options = {"method": generate_proof, "random_state": 0, "effort": 0.1}
     if isinstance(statement, KMeansSpec):
-        options |= zip(("size_min", "size_max"), next(iter(statement.read_constraints()), ()))
+        options |= zip(("size_min", "size_max"), getattr(statement, "size_limits", ()))
         proof = certify_kmeans(X, labels, sample_weight=weights, **options).proof
     else:
         proof = certify_correlation(X, labels, threshold=statement.threshold, **options).proof

@@ -1,5 +1,6 @@
 """Small, numerically difficult inputs, each with its exact costs."""
 
+import math
 from contextlib import nullcontext
 from dataclasses import dataclass
 from fractions import Fraction
@@ -16,8 +17,11 @@ from skcertclust import (
     certify_correlation,
     certify_kmeans,
 )
-from skcertclust.certificate.kmeans.spec import KMeansSpec, SizeConstrainedKMeansSpec
+from skcertclust.certificate.kmeans.constrained_spec import ConstrainedKMeansSpec
+from skcertclust.certificate.kmeans.spec import KMeansSpec
 from skcertclust.estimators.correlation.input import build_problem
+from skcertclust.estimators.kmeans.size_parameters import parse_size_parameters
+from skcertclust.estimators.links import parse_links
 from skcertclust.problems import distances
 
 SHAPES = ("normal", "blobs", "lattice", "near ties", "one-hot", "powers", "outlier", "far groups")
@@ -189,10 +193,67 @@ class SizeLimitedKMeansInput(KMeansInput):
         return X[rng.integers(self.size, size=self.size)] if rng.random() < 0.5 else X
 
     def build_problem(self):
-        spec = SizeConstrainedKMeansSpec(
-            self.k, None, size_min=self.limits[0], size_max=self.limits[1]
-        )
+        spec = ConstrainedKMeansSpec(self.k, None, size_min=self.limits[0], size_max=self.limits[1])
         return spec.build_problem(self.X, None)
+
+
+class ConstrainedKMeansInput(KMeansInput):
+    """Links and limits on weight, in any combination, which some planted labels satisfy."""
+
+    def _draw_weights_and_limits(self, X, rng):
+        self.weights = draw_row_weights(self.weighting, self.size, rng)
+        weights = np.ones(self.size) if self.weights is None else self.weights
+        kept = np.flatnonzero(weights > 1e-50 * weights.max())  # the others cannot be linked
+        self.k = min(self.k, len(kept))
+        self._planted = rng.integers(self.k, size=self.size)
+        self._planted[kept] = rng.permutation(len(kept)) % self.k
+        labels = np.where(np.isin(np.arange(self.size), kept), self._planted, np.nan)
+        self._pairs, self._links = ([], []), {"must_link": (), "cannot_link": ()}
+        for kind in rng.choice(CONSTRAINTS, 2):
+            arguments, *pairs = draw_constraints(kind, labels, rng)
+            self._pairs = [old + new for old, new in zip(self._pairs, pairs)]
+            self._links |= {name: (*self._links[name], v) for name, v in arguments.items()}
+        self.limits, self._size_options = None, {}
+        if rng.random() < 0.6:
+            sizes = np.bincount(self._planted, weights)
+            low, high = np.array([sizes.min(), sizes.max()]) * rng.choice([[1, 1], [0.7, 1.3]])
+            options = {"size_min": low, "size_max": high}
+            options.pop(rng.choice(["size_min", "size_max", "", ""]), None)
+            total = math.fsum(weights)
+            self._size_options = {"size_min": None, "size_max": None} | {
+                name: value if value > 1 else min(value / total, 1.0)
+                for name, value in options.items()
+            }
+        return X[rng.integers(self.size, size=self.size)] if rng.random() < 0.3 else X
+
+    def _build_spec(self):
+        weights = np.ones(self.size) if self.weights is None else self.weights
+        limits = map(self._size_options.get, ("size_min", "size_max"))
+        fields = parse_size_parameters(*limits, weights, self.k)
+        fields |= parse_links(self.size, None, **self._links)
+        return ConstrainedKMeansSpec(self.k, None, **fields)
+
+    def _enumerate_costs(self, X, weights):
+        """A size may pass a limit by the tolerance of the check of labels: 4 roundoff bounds."""
+        limits = self._build_spec().size_limits
+        if limits is not None:
+            margin = Fraction(4 * (self.size + 8), 2**53)
+            limits = Fraction(limits[0]) * (1 - margin), Fraction(limits[1]) * (1 + margin)
+        return exact_oracle.enumerate_kmeans_costs(X, self.k, weights, *self._pairs, limits)
+
+    def build_problem(self):
+        return self._build_spec().build_problem(self.X, self.weights)
+
+    def fit(self, **options):
+        model = CertifiedKMeans(self.k, **options, **self._size_options)
+        return model.fit(self.X, sample_weight=self.weights, **self._links).certificate_
+
+    def build_certificate(self, rng, **options):
+        options |= {"sample_weight": self.weights, **self._size_options, **self._links}
+        if rng.random() < 0.5 and self.form != "wide sparse":
+            centers = self._to_input_form(self._draw_centers(rng))
+            return certify_kmeans(self.X, centers=centers, **options)
+        return certify_kmeans(self.X, self._planted, **options)
 
 
 def draw_similarities(signs, size, rng):
@@ -225,9 +286,10 @@ def draw_constraints(kind, labels, rng):
     if kind == "cannot":
         ids = np.full(size, np.nan)
         ids[np.unique(labels, return_index=True)[1]] = 0.0
+        ids += 0.0 * labels  # a label of NaN is in no constraint
         arguments["cannot_link"], cannot_link = ids, [(i, j) for i, j in pairs if ids[i] == ids[j]]
     if kind in ("pairs", "both"):
-        is_apart = np.triu((labels[:, None] != labels) & (rng.random((size, size)) < 0.4))
+        is_apart = np.triu((abs(labels[:, None] - labels) > 0) & (rng.random((size, size)) < 0.4))
         arguments["cannot_link"], cannot_link = (
             sparse.csr_array(is_apart),
             np.argwhere(is_apart).tolist(),
@@ -321,7 +383,9 @@ class CorrelationInput:
 
     def build_problem(self):
         links = {"must_link": None, "cannot_link": None, **self.links}
-        return build_problem(self.X, **self.parameters, **links)[1]
+        return build_problem(
+            self.X, **self.parameters, links=parse_links(self.size, None, **links)
+        )[1]
 
     def fit(self, **options):
         model = SDPCorrelationClustering(**self.parameters, **options)

@@ -46,6 +46,7 @@ from skcertclust.certificate.kmeans.weight_splitting import (
 from skcertclust.certificate.proof import Proof, TrivialBoundProof
 from skcertclust.certificate.sdp_dual import CorrelationSDPProof, KMeansSDPProof
 from skcertclust.problems.kmeans.problem import KMeansProblem
+from skcertclust.problems.kmeans.size_constraint import SizeConstraint
 
 _KINDS = {cls: kind for kind, (cls, _) in schema.RECORD_TYPES.items() if issubclass(cls, Proof)}
 
@@ -66,7 +67,8 @@ def compute_exact_weights(problem):
 
 
 def get_weight_limits(problem):
-    return get_size_constraint(problem).weight_limits if problem.constraints else None
+    has_limits = any(isinstance(each, SizeConstraint) for each in problem.constraints)
+    return get_size_constraint(problem).weight_limits if has_limits else None
 
 
 def enumerate_costs(problem, must_link=(), cannot_link=()):
@@ -74,7 +76,7 @@ def enumerate_costs(problem, must_link=(), cannot_link=()):
         return exact_oracle.enumerate_correlation_costs(
             compute_exact_weights(problem), must_link, cannot_link
         )
-    cannot_link = [*cannot_link, *problem.cannot_link_pairs.tolist()]
+    cannot_link = [*cannot_link, *problem.list_separated_pairs().tolist()]
     return exact_oracle.enumerate_kmeans_costs(
         problem.points,
         problem.n_clusters,
@@ -287,7 +289,7 @@ def generate_size_branch_proof(problem, rng, depth):
     point = int(rng.integers(problem.n_points))
     constraint = get_size_constraint(problem)
     size_min, size_max = constraint.compute_size_ranges(problem.n_points)[point]
-    if size_min >= size_max:
+    if size_min >= size_max or constraint.tolerance:
         return generate_size_constrained_sdp_proof(problem, rng)
     size = int(rng.integers(size_min, size_max))
     sides = constraint.split_size_range(problem, point, size)
@@ -371,7 +373,7 @@ def generate_proof(problem, rng, depth=2):
         leaves = [generate_kmeans_sdp_proof, lambda *_: KMeansEnumerationProof()]
         composites = [generate_branch_proof, generate_decomposition_proof, generate_outlier_proof]
         composites += [generate_weight_splitting_proof, generate_graded_splitting_proof]
-        if problem.constraints:
+        if get_weight_limits(problem):
             composites += [generate_size_branch_proof, generate_branch_proof]
             leaves += [generate_size_constrained_sdp_proof] * 2
         if not problem.is_sparse:

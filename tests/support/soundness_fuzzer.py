@@ -42,6 +42,7 @@ INPUTS = {
     "correlation": input_generators.CorrelationInput,
     "modularity": input_generators.ModularityInput,
     "sizes": input_generators.SizeLimitedKMeansInput,
+    "constraints": input_generators.ConstrainedKMeansInput,
     "chunked": chunked_inputs.ChunkedKMeansInput,
 }
 METHODS = {
@@ -49,9 +50,10 @@ METHODS = {
     "correlation": CORRELATION_METHODS,
     "modularity": CORRELATION_METHODS,
     "sizes": KMEANS_METHODS,
+    "constraints": KMEANS_METHODS,
     "chunked": KMEANS_METHODS,
 }
-KMEANS_PROBLEMS = ("kmeans", "sizes", "chunked")
+KMEANS_PROBLEMS = ("kmeans", "sizes", "constraints", "chunked")
 
 BUDGETS = {
     "no effort": {"effort": 0},

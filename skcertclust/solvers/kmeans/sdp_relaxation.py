@@ -58,7 +58,8 @@ class KMeansSDPRelaxation(SDPRelaxation):
         self.zero_pairs = np.unique(np.sort(problem.list_separated_pairs(), axis=1), axis=0)
         self.step_size = _STEP_SIZE * self._cost / problem.n_clusters
         self.pools = [pool for each in create_handlers(problem) for pool in each.create_cut_pools()]
-        self.tuning = get_handler_type(problem).sdp_tuning
+        if not expected_gap:  # a batch runs too briefly to gain from other settings
+            self.tuning = get_handler_type(problem).sdp_tuning
 
     def estimate_multiplier(self, pool_diagonal: Array | float) -> Array:
         """It cancels the distances between clusters, less a Lagrangian dual for each point.

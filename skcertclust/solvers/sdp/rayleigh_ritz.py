@@ -14,6 +14,9 @@ from .block_krylov import _FULL_FRACTION, BlockKrylovEigensolver
 # order, every few steps and each thorough one are full decompositions, which find it.
 _MAX_REFRESHED_ORDER, _STEPS_PER_REFRESH = 700, 8
 
+# A wider basis than this finds such eigenvectors by itself.
+_MAX_NARROW_WIDTH = 32
+
 
 class RayleighRitzEigensolver(BlockKrylovEigensolver):
     """Each step is Rayleigh-Ritz on the whole basis and its image."""
@@ -39,3 +42,12 @@ class RayleighRitzEigensolver(BlockKrylovEigensolver):
     def set_basis(self, vectors: Array) -> None:
         """If the tracked eigenvalues are negative, errors along a deflated vector would grow."""
         super().set_basis(vectors - vectors @ self._deflated.T @ self._deflated)
+
+
+class LowRankEigensolver(RayleighRitzEigensolver):
+    """For long runs at any rank. Full decompositions pay only while the basis is narrow."""
+
+    def compute_eigenpairs(self, matrix: Array, is_thorough: bool = False) -> tuple[Array, Array]:
+        if len(self.basis) <= _MAX_NARROW_WIDTH and self._order <= _MAX_REFRESHED_ORDER:
+            return super().compute_eigenpairs(matrix, is_thorough)
+        return BlockKrylovEigensolver.compute_eigenpairs(self, matrix, is_thorough)
