@@ -93,7 +93,7 @@ def test_verify_rejects_other_limits_and_infeasible_labels(iris_model):
     for forged in (wider, unlimited):
         with pytest.raises(CertificateError):
             replace(certificate, statement=forged).verify(IRIS)
-    with pytest.raises(CertificateError, match="fewer than size_min=50"):
+    with pytest.raises(CertificateError, match="below size_min=50"):
         replace(certificate, labels=iris_model.predict(IRIS)).verify(IRIS)
     with pytest.raises(CertificateError, match="sample_weight must be None"):
         certificate.verify(IRIS, np.r_[2.0, np.ones(149)])
@@ -103,7 +103,7 @@ def test_verify_rejects_a_presolve_that_merges_duplicates():
     X = make_column(0, 0, 0, 0, 10, 10)
     certificate = fit_model(X, 2, size_min=3).certificate_
     merged = fit_model(X, 2).certificate_.statement.presolve
-    with pytest.raises(CertificateError, match="one point for each of the 6 samples"):
+    with pytest.raises(CertificateError, match="merges samples"):
         replace(certificate, statement=replace(certificate.statement, presolve=merged)).verify(X)
 
 
@@ -129,7 +129,7 @@ def test_limits_are_converted_to_sample_counts(limits, expected):
         ({"size_min": 50, "size_max": 40}, "size_min=50 exceeds size_max=40"),
         ({"size_min": 200}, "size_min=200 samples need 600"),
         ({"size_min": -1}, "'size_min' parameter"),
-        ({"size_max": 50.0}, "'size_max' parameter"),
+        ({"size_max": 49.9}, "size_max=49 samples hold 147"),
         ({"size_max": True}, "'size_max' parameter"),
     ],
 )
@@ -142,11 +142,6 @@ def test_invalid_limits_raise_an_error_with_the_numbers(limits, message):
         kmeans_path(IRIS, [3], **limits)
 
 
-def test_limits_exclude_sample_weight():
-    with pytest.raises(ValueError, match="sample_weight must be None"):
-        CertifiedKMeans(3, size_min=10).fit(IRIS, sample_weight=np.ones(150))
-
-
 def test_certify_labels_finds_feasible_best_labels():
     certificate = certify_kmeans(IRIS, SPECIES, random_state=0, **EQUAL_SIZES)
     assert certificate.stop_reason == "suboptimal"
@@ -155,7 +150,7 @@ def test_certify_labels_finds_feasible_best_labels():
     assert certificate.verify(IRIS) == certificate.lower_bound
     with pytest.raises(CertificateError, match="size_min=50"):
         replace(certificate, improved_labels=fit_model(IRIS, effort=0).labels_).verify(IRIS)
-    with pytest.raises(ValueError, match="cluster 2 has 10 samples, fewer than size_min=20"):
+    with pytest.raises(ValueError, match="cluster 2 has 10 samples, below size_min=20"):
         certify_kmeans(IRIS[:110], SPECIES[:110], size_min=20)
 
 
@@ -228,24 +223,8 @@ def test_fractional_limits_work_in_a_pipeline_and_a_grid_search():
     assert np.bincount(best.labels_).min() >= 30
 
 
-_WEIGHT_CHECKS = (
-    "check_sample_weights_pandas_series",
-    "check_sample_weights_not_an_array",
-    "check_sample_weights_list",
-    "check_sample_weights_shape",
-    "check_sample_weights_not_overwritten",
-    "check_all_zero_sample_weights_error",
-    "check_sample_weight_equivalence_on_dense_data",
-    "check_sample_weight_equivalence_on_sparse_data",
-)
-
-
 @estimator_checks.parametrize_with_checks(
     [CertifiedKMeans(n_clusters=2, size_min=0.25, size_max=1.0, effort=0.002)],
-    expected_failed_checks=lambda _: dict.fromkeys(
-        _WEIGHT_CHECKS, "size limits count samples, so sample_weight is an error"
-    ),
-    xfail_strict=True,
 )
 def test_common_checks(estimator, check):
     check(estimator)

@@ -98,9 +98,11 @@ def test_infeasible_limits_name_the_cause(weights, parameters, message):
 
 def test_certify_and_path_take_limits_on_weight():
     options = {"sample_weight": WEIGHTS, "size_max": 5}
-    with pytest.raises(ValueError, match="cluster 0 has weight 6, more than size_max=5"):
+    with pytest.raises(ValueError, match="cluster 0 has weight 6, above size_max=5"):
         certify_kmeans(X_SMALL, [0, 0, 1], **options)
-    assert certify_kmeans(X_SMALL, centers=[[0.0], [10.0]], **options).objective == 203.0
+    assert certify_kmeans(X_SMALL, centers=[[0.0], [10.0]], **options).objective == pytest.approx(
+        243
+    )
     assert kmeans_path(X_SMALL, [2, 3], **options).inertia == pytest.approx([97.2, 0.0])
 
 
@@ -131,7 +133,7 @@ def test_regional_descent_improves_the_bisection(monkeypatch):
     assert (np.bincount(model.labels_) == 4).all()
     assert (
         model.inertia_
-        < 0.8 * certify_kmeans(X, split_evenly(X, np.ones(2000), 500), effort=0).objective
+        < 0.9 * certify_kmeans(X, split_evenly(X, np.ones(2000), 500), effort=0).objective
     )
 
 

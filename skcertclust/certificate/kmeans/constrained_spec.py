@@ -39,7 +39,8 @@ class ConstrainedKMeansSpec(KMeansSpec):
 
     def describe_constraints(self) -> str:
         phrases = [describe_links(self)]
-        if limits := self.size_limits:
+        limits = self.size_limits
+        if limits:
             noun = "weights" if self.is_weighted else "sizes"
             phrases.insert(0, f"with {noun} {limits.size_min:,.15g} to {limits.size_max:,.15g}")
         return " ".join(phrases).strip()

@@ -59,15 +59,15 @@ class SampleSizeLimits(SampleConstraint):
         weights = original.weights if self.is_weighted else np.ones(len(labels))
         sizes = np.bincount(labels, weights, minlength=original.problem.n_clusters)
         accepted = self.limits.widen(4.0 * _compute_tolerance(weights))
-        if len(violated := np.flatnonzero(~accepted.contains(sizes) | (sizes == 0.0))):
-            size, (size_min, size_max) = sizes[violated[0]], self.limits
-            actual = f"weight {size:.15g}" if self.is_weighted else f"{size:.0f} samples"
-            comparison = "less" if self.is_weighted else "fewer"
-            cause = (
-                f"more than {size_max=}" if size > size_max else f"{comparison} than {size_min=}"
-            )
-            cause = cause if size or size_min else "and none may be empty"
-            raise ValueError(f"cluster {violated[0]} has {actual}, {cause}")
+        smallest, largest, (size_min, size_max) = sizes.argmin(), sizes.argmax(), self.limits
+        if sizes[smallest] < accepted.size_min or not sizes[smallest]:
+            cluster, cause = smallest, f"below {size_min=}" if size_min else "so it is empty"
+        elif sizes[largest] > accepted.size_max:
+            cluster, cause = largest, f"above {size_max=}"
+        else:
+            return
+        noun = "weight" if self.is_weighted else "size"
+        raise ValueError(f"cluster {cluster} has {noun} {sizes[cluster]:.15g}, {cause}")
 
     def build_constraint(self, original: OriginalKMeansProblem) -> SizeConstraint:
         problem, weights = original.problem, original.weights

@@ -26,9 +26,6 @@ _INITIAL_PENALTY = 0.1
 # A penalty grows by a factor in this range in each sweep. The variation prevents cycles.
 _MIN_GROWTH, _MAX_GROWTH = 1.2, 2.0
 
-# The penalty of a cluster within its range falls by this factor, so that all stay near the costs.
-_DECAY = 0.95
-
 # An exchange tries this many points of the other cluster, and other ones in the next sweep.
 _MAX_PARTNERS = 24
 
@@ -38,7 +35,7 @@ _MAX_SWEEPS, _OPERATIONS_PER_SLICE = 400, 10**7
 @jit_fastmath
 def _run_sweeps(
     clusters: Array, costs: Array, slots: Array, sizes: Array, loads: Array, low: int, high: int,
-    potentials: Array, penalties: Array, min_penalty: float, indptr: Array, neighbors: Array,
+    potentials: Array, penalties: Array, indptr: Array, neighbors: Array,
     edge_penalties: Array, sweep: int,
 ) -> tuple[int, int, bool]:  # fmt: skip
     """Continue from ``sweep``. Returns the next one, the operation count, and whether it succeeded.
@@ -117,11 +114,9 @@ def _run_sweeps(
                     move_point(partner, partner_slot)
         is_feasible, sweep = True, sweep + 1
         for a in range(k):
-            is_violated = measure_violation(loads[a]) > 0
-            penalties[a] = max(
-                penalties[a] * (draw_growth(a) if is_violated else _DECAY), min_penalty
-            )
-            is_feasible &= not is_violated
+            if measure_violation(loads[a]):
+                penalties[a] *= draw_growth(a)
+                is_feasible = False
         for i in range(n_points):
             for p in range(indptr[i], indptr[i + 1]):
                 if labels[neighbors[p]] == labels[i]:
@@ -150,7 +145,7 @@ def _repair_rows(
     arguments = (
         *candidates, slots, requirements.sizes[rows], requirements.compute_loads(labels, k),
         requirements.low, requirements.high, unit_weight * potentials,
-        np.full(k, unit_weight * penalty), unit_weight * penalty, indptr, neighbors, edge_penalties,
+        np.full(k, unit_weight * penalty), indptr, neighbors, edge_penalties,
     )  # fmt: skip
     sweep, is_feasible = 0, False
     while not is_feasible and sweep < _MAX_SWEEPS:
