@@ -150,7 +150,7 @@ def test_certify_labels_finds_feasible_best_labels():
     assert certificate.verify(IRIS) == certificate.lower_bound
     with pytest.raises(CertificateError, match="size_min=50"):
         replace(certificate, improved_labels=fit_model(IRIS, effort=0).labels_).verify(IRIS)
-    with pytest.raises(ValueError, match="cluster 2 has 10 samples, below size_min=20"):
+    with pytest.raises(ValueError, match="cluster 2 has size 10, below size_min=20"):
         certify_kmeans(IRIS[:110], SPECIES[:110], size_min=20)
 
 

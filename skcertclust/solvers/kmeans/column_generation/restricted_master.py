@@ -13,7 +13,7 @@ from ...._utils.typing import Array
 from ....problems.kmeans.problem import KMeansProblem
 from ...cost_model import estimate_work
 from ...progress import Progress, WorkGenerator
-from ..heuristics.hartigan import find_two_nearest
+from ..heuristics.hartigan import estimate_assignment_work, find_two_nearest
 from .pricing import WeightLimits, build_block_index, maximize_pricing_objective
 from .proximal_master import (
     ProximalSubproblem,
@@ -62,7 +62,9 @@ class RestrictedMaster:
         cardinality_dual: float = 0.0,
     ):
         self.problem, self.rng = problem, rng
-        duals, self.cardinality_dual = self._compute_initial_duals(centers, cost, cardinality_dual)
+        duals, self.cardinality_dual, self.setup_work = self._compute_initial_duals(
+            centers, cost, cardinality_dual
+        )
         self.centers, self.primal_values = centers, np.ones(len(centers))
         self.blocks = build_block_index(problem.points, problem.weights)
         self.duals = np.zeros(len(self.blocks.weights))
@@ -77,29 +79,26 @@ class RestrictedMaster:
         """The range of the weight of a column that pricing returns."""
         return None
 
-    def _assign_points(self, centers: Array) -> tuple[Array, Array, Array, Array]:
-        """The labels, least costs and margins (n_points,), and the potentials (k,) in the costs."""
-        labels, nearest, second_nearest = find_two_nearest(self.problem, centers)
-        return labels, nearest, second_nearest - nearest, np.zeros(len(centers))
-
     def _compute_initial_duals(
         self, centers: Array, cost: float, cardinality_dual: float
-    ) -> tuple[Array, float]:
-        """Duals (n_points,) and a cardinality dual at which all ``centers`` have reduced cost 0.
+    ) -> tuple[Array, float, float]:
+        """Duals (n_points,) and a cardinality dual that give ``centers`` the reduced cost 0.
 
-        Each dual lies between its point's two smallest costs, where the margins allow.
+        Each dual lies between its point's two smallest costs, where the margins allow. The last
+        result is the work.
         """
         weights, k = self.problem.weights, self.problem.n_clusters
-        labels, nearest, margins, potentials = self._assign_points(centers)
+        labels, nearest, second_nearest = find_two_nearest(self.problem, centers)
         cluster_weights = np.maximum(np.bincount(labels, weights, minlength=k), 1e-300)
-        margins = np.minimum(margins, 4.0 * cost / cluster_weights[labels])
+        margins = np.minimum(second_nearest - nearest, 4.0 * cost / cluster_weights[labels])
         totals = np.bincount(labels, weights * margins, minlength=k)
         cardinality_dual = cardinality_dual or min(0.5 * float(np.median(totals)), cost / k)
-        potential_terms = potentials * cluster_weights
-        cardinality_dual += float(potential_terms.max())
-        shares = cardinality_dual - potential_terms
-        fractions = shares / np.maximum(totals, 1e-3 * shares + 1e-300)
-        return nearest + margins * fractions[labels], cardinality_dual
+        fractions = cardinality_dual / np.maximum(totals, 1e-3 * cardinality_dual + 1e-300)
+        return (
+            nearest + margins * fractions[labels],
+            cardinality_dual,
+            estimate_assignment_work(self.problem, k),
+        )
 
     def to_problem_order(self, duals: Array) -> Array:
         result = np.empty(self.problem.n_points)

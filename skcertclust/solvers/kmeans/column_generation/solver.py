@@ -178,7 +178,9 @@ def run_column_generation(
             0.01 * certifier.slack,
             0.5 * warm_start.work_limit,
         )
-    yield Progress(estimate_work(python_calls=250, sorted_elements=10 * problem.n_points))
+    yield Progress(
+        master.setup_work + estimate_work(python_calls=250, sorted_elements=10 * problem.n_points)
+    )
 
     work = work_at_pricing = work_at_rounding = 0.0
     while True:

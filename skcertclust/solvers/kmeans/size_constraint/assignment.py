@@ -9,7 +9,7 @@ from ...._utils.typing import Array
 from ....certificate.kmeans.size_proofs import get_size_constraint
 from ....problems.kmeans.problem import KMeansProblem
 from ....problems.kmeans.size_constraint import SizeConstraint, SizeLimits
-from ...progress import WorkGenerator, run_to_completion
+from ...progress import WorkGenerator
 from ..assignment.descent import Assignment, AssignmentHandler
 from ..assignment.repair import repair_labels
 from ..assignment.requirements import Requirements, build_conflict_graph
@@ -136,10 +136,3 @@ class SizeAssignmentHandler(AssignmentHandler):
             self.problem, self.requirements, centers, potentials, labels, margins
         )
         return Assignment(labels, margins)
-
-
-def solve_size_relaxation(problem: KMeansProblem, centers: Array) -> Transportation:
-    """The exact relaxation, with the margins at its own potentials."""
-    handler = SizeAssignmentHandler(problem)
-    run_to_completion(handler.solve_relaxation(centers))
-    return run_to_completion(handler.solve_relaxation(centers))

@@ -16,9 +16,10 @@ from ....certificate.proof import Proof
 from ....problems.kmeans.problem import KMeansProblem
 from ....problems.kmeans.size_constraint import SizeConstraint
 from ...cost_model import estimate_work
+from ...progress import run_to_completion
 from ...sdp.relaxation import CutPool
 from ...state import SolverState
-from .assignment import solve_size_relaxation
+from .assignment import SizeAssignmentHandler
 
 # The top eigenvalues can be negative, and the checker counts those as 0. The dual of the trace
 # raises them by this multiple of their scale, which changes the bound in no other way.
@@ -103,7 +104,7 @@ class SizeCutPool(CutPool):
         """The potential of each point's cluster in the assignment step, times its weight."""
         problem, labels = state.problem, state.incumbent
         centers = problem.compute_centroids(labels)[0]
-        assignment = solve_size_relaxation(problem, centers)
+        assignment = run_to_completion(SizeAssignmentHandler(problem).solve_relaxation(centers))
         duals = (assignment.potentials * np.bincount(labels, problem.weights))[labels]
         self.diagonal_duals = duals / step_size
         return duals

@@ -14,7 +14,7 @@ from ...progress import Progress, WorkGenerator
 from ..column_generation.pricing import WeightLimits, find_size_duals
 from ..column_generation.proximal_master import ProximalSubproblem
 from ..column_generation.restricted_master import RestrictedMaster
-from .assignment import solve_size_relaxation
+from .ball_duals import compute_ball_duals
 
 # A size dual may pass its minimizer by this fraction of the trust radius. Twice that oscillates.
 _MAX_SIZE_DUAL_SHIFT = 0.25
@@ -57,11 +57,10 @@ class SizeConstrainedMaster(RestrictedMaster):
     def _weight_limits(self) -> WeightLimits:
         return get_size_constraint(self.problem).weight_limits
 
-    def _assign_points(self, centers: Array) -> tuple[Array, Array, Array, Array]:
-        problem = self.problem
-        labels, potentials, margins, _ = solve_size_relaxation(problem, centers)
-        costs = ((problem.points - centers[labels]) ** 2).sum(axis=1) + potentials[labels]
-        return labels, costs, margins, potentials
+    def _compute_initial_duals(
+        self, centers: Array, cost: float, _: float
+    ) -> tuple[Array, float, float]:
+        return compute_ball_duals(self.problem, self._weight_limits, cost)
 
     def _build_subproblem(
         self, trust_radii: Array, step_sizes: Array
