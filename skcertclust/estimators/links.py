@@ -24,7 +24,8 @@ class LinkMatrix(sparse.csr_array):
 def _describe_formats(name: str, n_samples: int) -> str:
     return (
         f"{name} must hold one group id for each of the {n_samples} rows, or be a sparse matrix of "
-        f"shape {(n_samples, n_samples)} that marks pairs. Only group ids survive cross-validation."
+        f"shape {(n_samples, n_samples)} that marks pairs, as from links_from_pairs. Only group "
+        "ids survive cross-validation."
     )
 
 
@@ -79,12 +80,25 @@ def _list_items(constraint: Any) -> list[Any]:
     return [item for item in items if item is not None]
 
 
+def _check_link_order(item: Any, name: str, sample_index: Any) -> None:
+    """The ids of a `LinkMatrix` may be those of the index, or numbers that only look the same."""
+    if not isinstance(item, LinkMatrix) or item.ids is None or sample_index is None:
+        return
+    ids, labels = item.ids.tolist(), sample_index.tolist()
+    if ids != labels and set(ids) == set(labels):
+        raise ValueError(
+            f"{name} is read by position, but its ids are the labels of X in another order. Build "
+            "it with ids=X.index to match by label, or fit X.to_numpy() to match by position."
+        )
+
+
 def _parse_items(
     constraint: Any, name: str, n_samples: int, sample_index: Any
 ) -> tuple[list[Array], list[Array]]:
     """The group ids (n_samples,) and the pairs (n_pairs, 2), of each item that has that form."""
     groupings, pair_lists = [], []
     for item in _list_items(constraint):
+        _check_link_order(item, name, sample_index)
         item = align_to_samples(item, sample_index, name)
         shape: tuple[int, ...] = getattr(item, "shape", ())
         if len(shape) != 2 or (shape[1] == 1 and not sparse.issparse(item)):

@@ -266,3 +266,31 @@ def test_fewer_groups_than_clusters_leave_one_empty():
 def test_a_dask_array_is_refused():
     with pytest.raises(ValueError, match=r"\['must_link'\] need X in memory"):
         CertifiedKMeans(2).fit(da.from_array(LINE), must_link=[0, 0, 1, 1])
+
+
+def test_links_for_reordered_rows_are_refused():
+    X = pd.DataFrame(LINE, list("abcd"))
+    links = links_from_pairs(["a"], ["b"], X.index)
+    with pytest.raises(ValueError, match="labels of X in another order"):
+        CertifiedKMeans(2).fit(X.loc[list("acbd")], cannot_link=links)
+
+
+@pytest.mark.parametrize(
+    ("k", "group_size", "shape"), [(40, 2, "skewed"), (20, 5, "ties"), (40, 5, "equal")]
+)
+def test_feasible_links_and_limits_on_degenerate_data(k, group_size, shape):
+    X = np.random.default_rng(0).lognormal(0.0, 2.0, (1000, 1))
+    X[: {"skewed": 0, "ties": 500, "equal": 1000}[shape]] = 1.0
+    groups = np.arange(1000) // group_size
+    model = CertifiedKMeans(k, size_min=0.4 / k, size_max=1.2 / k, effort=0, random_state=0)
+    labels = model.fit_predict(X, cannot_link=groups)
+    assert len(set(zip(groups, labels, strict=True))) == 1000
+    assert np.bincount(labels).max() <= 1200 // k
+    assert model.inertia_ <= 0.9 * certify_kmeans(X, np.arange(1000) % k, effort=0).objective
+
+
+def test_the_scatter_of_groups_leaves_a_margin_for_other_machines():
+    X = np.tile([[-1.1], [1.1]], (500, 1))
+    certificate = CertifiedKMeans(1).fit(X, must_link=np.arange(1000) // 2).certificate_
+    original = certificate.statement.build_problem(X, None)
+    assert original.postsolve_bound(0.0, 1.0) > (1 + 1000 * 2.0**-53) * certificate.lower_bound

@@ -145,3 +145,22 @@ def test_memory_is_linear_for_pairs():
         peaks.append(tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()
     assert peaks[2] < min(2.2 * peaks[1], 150e6)
+
+
+def test_fractions_of_exact_sums_are_not_rounded_inward():
+    X, weights = np.arange(99.0)[:, None], np.r_[1.0, np.full(98, 0.5)]
+    assert (
+        CertifiedKMeans(2, size_min=0.07, effort=0)
+        .fit(X, None, weights)
+        .certificate_.size_limits[0]
+        == 3.5
+    )
+    model = CertifiedKMeans(3, size_max=1 / 3).fit(X[:11], None, [1] * 10 + [0])
+    assert model.inertia_ == model.fit(X[:10]).inertia_
+
+
+def test_a_limit_far_below_the_largest_weight_holds():
+    X, weights = [[0.0], [1e9], [1.0]], [1.0, 1e-30, 1e-20]
+    model = CertifiedKMeans(2, size_min=1e-25, effort=0, random_state=0).fit(X, None, weights)
+    assert np.bincount(model.labels_, weights).min() >= 1e-25
+    assert model.certificate_.verify(X, weights) <= model.inertia_

@@ -1,6 +1,7 @@
 """Parses ``size_min`` and ``size_max``."""
 
 import math
+import sys
 from collections.abc import Callable
 from numbers import Integral
 from typing import Any
@@ -8,25 +9,28 @@ from typing import Any
 import numpy as np
 
 from ..._utils.typing import Array
+from ...problems.kmeans.size_constraint import find_weight_unit
 
 
 def _is_fraction(limit: Any) -> bool:
     return not isinstance(limit, Integral) and limit <= 1
 
 
-def _to_size(limit: Any, total: float) -> float:
-    """A fraction of ``total``, without the rounding of 0.07 * 100 to 7.000000000000001."""
+def _to_size(limit: Any, total: float, unit: float = 1.0) -> float:
+    """A fraction of ``total`` that is a multiple of ``unit`` stays one, unlike 0.07 * 100."""
     if not _is_fraction(limit):
-        return float(min(limit, np.finfo(float).max))
-    size = float(limit) * total
+        return float(min(limit, sys.float_info.max))
+    count = float(limit) * (total / unit)
     tolerance = 4.0 * np.finfo(limit.dtype if isinstance(limit, np.floating) else float).eps
-    return float(round(size)) if abs(size - round(size)) <= tolerance * size else size
+    return unit * (round(count) if abs(count - round(count)) <= tolerance * count else count)
 
 
-def _count_samples(limit: Any, n_samples: int, rounding: Callable[[float], int]) -> int:
-    """``rounding`` widens a fraction. Any other number is rounded the other way, to hold."""
-    size = _to_size(limit, n_samples)
-    return rounding(size) if _is_fraction(limit) else -rounding(-size)
+def _convert_limit(limit: Any, weights: Array, rounding: Callable[[float], int]) -> float:
+    """A weight. If the positive ``weights`` are equal, a fraction is rounded to whole samples."""
+    if _is_fraction(limit) and np.ptp(positive := weights[weights > 0.0]) == 0.0:
+        return rounding(_to_size(limit, len(positive))) * float(positive[0])
+    total = math.fsum(weights.tolist())
+    return _to_size(limit, total, find_weight_unit(weights) or total)
 
 
 def _check_feasibility(low: float, high: float, total: float, k: int, is_weighted: bool) -> None:
@@ -58,17 +62,12 @@ def parse_size_parameters(size_min: Any, size_max: Any, weights: Array, k: int) 
     """The fields of a specification, or none without limits. No cluster may be empty."""
     if size_min is None and size_max is None:
         return {}
-    low: float
-    high: float
-    if is_weighted := bool((weights != 1.0).any()):
-        if not math.isfinite(2.0 * len(weights) * float(weights.max())):
-            raise ValueError("The sum of sample_weight may overflow. Divide it by a constant.")
-        total = math.fsum(weights.tolist())
-        low = 0.0 if size_min is None else _to_size(size_min, total)
-        high = total if size_max is None else min(_to_size(size_max, total), total)
-    else:
-        total = len(weights)
-        low = 1 if size_min is None else max(_count_samples(size_min, total, math.floor), 1)
-        high = total if size_max is None else min(_count_samples(size_max, total, math.ceil), total)
+    if not math.isfinite(2.0 * len(weights) * float(weights.max())):
+        raise ValueError("The sum of sample_weight may overflow. Divide it by a constant.")
+    total, is_weighted = math.fsum(weights.tolist()), bool((weights != 1.0).any())
+    low = 0.0 if size_min is None else _convert_limit(size_min, weights, math.floor)
+    high = total if size_max is None else min(_convert_limit(size_max, weights, math.ceil), total)
+    if not is_weighted:
+        low, high = max(math.ceil(low), 1), math.floor(high)
     _check_feasibility(low, high, total, k, is_weighted)
     return {"size_min": min(low, high), "size_max": high, "is_weighted": is_weighted}

@@ -18,21 +18,25 @@ from .presolve import UNDERFLOW_DISTANCE
 
 
 class Contraction(NamedTuple):
-    """The groups' ``means`` and ``weights``, and a lower bound on their total ``scatter``.
+    """The groups' ``means`` and ``weights``, and their ``scatter`` about the computed means.
 
     ``displacement`` bounds the weighted Frobenius norm of the means' errors, and ``max_distance``
-    the largest of them.
+    the largest of them. ``scatter`` has a relative error of at most ``scatter_error``.
     """
 
     means: Matrix
     weights: Array
     scatter: float
+    scatter_error: float
     displacement: float
     max_distance: float
 
     def postsolve_bound(self, bound: float, safety_factor: float) -> float:
-        total = (bound + self.scatter) * (1.0 - compute_roundoff_bound(2))
-        return apply_perturbation_bound(total, safety_factor * self.displacement)
+        """The scatter about the exact means is smaller by the squared norm of the means' errors."""
+        displacement = safety_factor * self.displacement
+        scatter = self.scatter * (1.0 - safety_factor * self.scatter_error)
+        total = bound + max(scatter - displacement**2 - UNDERFLOW, 0.0)
+        return apply_perturbation_bound(total * (1.0 - compute_roundoff_bound(2)), displacement)
 
 
 def _compute_row_norms(X: Matrix) -> Array:
@@ -54,9 +58,7 @@ def contract_groups(points: Matrix, weights: Array, groups: Array) -> Contractio
     errors += compute_roundoff_bound(2 * int(sizes.max()) + 2) * spreads + UNDERFLOW_DISTANCE
     errors *= 2.0  # covers the rounding of these bounds
     displacement = math.sqrt(totals.sum()) * UNDERFLOW_DISTANCE + math.sqrt(totals @ errors**2)
-    # The cost at the computed means is the scatter, plus the squared norm of their errors.
-    cost = float(weights @ ((points - means[groups]) ** 2).sum(axis=1))
-    cost *= 1.0 - compute_roundoff_bound(2 * (n_points + n_features + 4))
-    scatter = max(cost - displacement**2 - UNDERFLOW, 0.0)
+    scatter = float(weights @ ((points - means[groups]) ** 2).sum(axis=1))
+    scatter_error = compute_roundoff_bound(2 * (n_points + n_features + 8))
     means = to_canonical_csr(means) if sparse.issparse(means) else np.ascontiguousarray(means)
-    return Contraction(means, totals, scatter, displacement, float(errors.max()))
+    return Contraction(means, totals, scatter, scatter_error, displacement, float(errors.max()))

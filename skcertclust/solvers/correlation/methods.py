@@ -38,6 +38,9 @@ _MIN_LOW_RANK_POINTS, _MAX_BRANCHING_POINTS, _BRANCHING_GAP = 150, 400, 2e-3
 # That is a median negative weight under this fraction of the median positive one, as in modularity.
 _WEAK_REPULSION = 0.2
 
+# On dense pairs, cycles prove as much if the cost is under this fraction of that of singletons.
+_MIN_SDP_COST_FRACTION = 0.03
+
 # Beside Burer-Monteiro, cycle packing runs only if its warm-up is under this fraction of effort=1.
 _MAX_CYCLES_WARMUP_FRACTION = 0.05
 
@@ -123,6 +126,15 @@ def prefers_low_rank_sdp(state: SolverState[CorrelationProblem]) -> bool:
     return (problem.default_weight < 0.0 or has_dense_pairs(problem)) and _has_low_rank(state)
 
 
+def _should_favor_sdp(state: SolverState[CorrelationProblem]) -> bool:
+    """The low-rank solver's error is relative to the weights, and can exceed a very small cost."""
+    problem, is_preferred = state.problem, prefers_low_rank_sdp(state)
+    if not (is_preferred and has_dense_pairs(problem)):
+        return is_preferred
+    trivial_cost = problem.compute_cost(np.arange(problem.n_points))
+    return state.primal_bound > _MIN_SDP_COST_FRACTION * trivial_cost
+
+
 def _run_cycles(state: SolverState[CorrelationProblem], options: SolverOptions) -> ProgressIterator:
     """On a large graph, a greedy packing comes first. The LP solver may have no work to beat it."""
     problem, budget = state.problem, options.budget
@@ -132,7 +144,7 @@ def _run_cycles(state: SolverState[CorrelationProblem], options: SolverOptions) 
         is_useful = state.dual_bound > _MIN_USEFUL_FRACTION * state.primal_bound
         if is_useful and work > budget.estimate_remaining_work():
             return
-    is_beside_sdp = options.method == "auto" and prefers_low_rank_sdp(state)
+    is_beside_sdp = options.method == "auto" and _should_favor_sdp(state)
     work_limit = _MAX_CYCLES_FRACTION * budget.work_per_effort if is_beside_sdp else math.inf
     for progress in run_cycle_packing(state):
         yield progress
@@ -158,7 +170,7 @@ def _estimate_cycles_warmup(
 ) -> WarmUp | None:
     work = _CYCLES_WARMUP_COPIES * state.problem.estimate_copy_work()
     work_limit = _MAX_CYCLES_WARMUP_FRACTION * options.budget.work_per_effort
-    return None if work > work_limit and prefers_low_rank_sdp(state) else WarmUp(work, True)
+    return None if work > work_limit and _should_favor_sdp(state) else WarmUp(work, True)
 
 
 def _estimate_sdp_warmup(
@@ -168,7 +180,7 @@ def _estimate_sdp_warmup(
     if _has_low_rank(state):
         work = low_rank_sdp.estimate_cycle_work(n_points, low_rank_sdp.choose_rank(state.incumbent))
         available = options.budget.estimate_remaining_work()
-        if prefers_low_rank_sdp(state):
+        if _should_favor_sdp(state):
             return WarmUp(low_rank_sdp.MIN_BUDGET_RATIO * work, is_exclusive=True)
         return WarmUp(work) if low_rank_sdp.MIN_BUDGET_RATIO * work < available else None
     if n_points > cutting_plane.MAX_POINTS:

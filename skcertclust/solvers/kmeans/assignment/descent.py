@@ -11,13 +11,15 @@ from typing import NamedTuple
 import numpy as np
 
 from ...._utils.typing import Array
+from ....certificate.kmeans import enumeration
 from ....problems.distances import subtract_centers
 from ...budget import read_clock
 from ...progress import ProgressIterator, WorkGenerator, run_to_completion, run_with_work_limit
 from ..constraint_handler import ConstraintHandler
+from ..enumeration_labels import find_optimal_labels
 from ..heuristics.hartigan import update_centers
 from .coloring import Coloring
-from .exact_feasibility import find_feasible_labels
+from .exact_feasibility import NoFeasibleLabelsError, find_feasible_labels
 from .exchanges import exchange_points
 from .requirements import Requirements
 
@@ -51,7 +53,7 @@ class Descent:
     def try_labels(self, labels: Array) -> WorkGenerator[float]:
         """Keep the labels if they are feasible and better, and return the decrease in cost."""
         k = len(self.means)
-        if not self._handler.requirements.are_satisfied(labels, k):
+        if not self._problem.is_feasible(labels):
             self.labels = labels if self.cost == math.inf else self.labels
             return 0.0
         means, cost = yield from update_centers(self._problem, labels, k)
@@ -143,10 +145,13 @@ class AssignmentHandler(ConstraintHandler):
             if 1 < k < len(labels) and descent.cost == math.inf:
                 steps = self.refine_centers(centers, _FIRST_TOLERANCE, work_limit)
                 yield from descent.try_centers((yield from steps))
+            if descent.cost == math.inf and len(labels) <= enumeration.MAX_POINTS:
+                yield from descent.try_labels(find_optimal_labels(self.problem))
             if descent.cost == math.inf:
-                yield from descent.try_labels(
-                    find_feasible_labels(self.requirements, k, descent.labels)
-                )
+                attempt = descent.labels
+                yield from descent.try_labels(find_feasible_labels(self.requirements, k, attempt))
+            if descent.cost == math.inf:  # the integer sizes are too coarse for the limits
+                raise NoFeasibleLabelsError(k, False, labels[:0])
             if 1 < k < len(labels) and k <= self.max_descent_clusters:
                 yield from run_with_work_limit(descent.run_iterations(_FIRST_TOLERANCE), work_limit)
 

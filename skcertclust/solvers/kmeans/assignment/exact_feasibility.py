@@ -8,6 +8,7 @@ from scipy import sparse
 from scipy.optimize import Bounds, LinearConstraint, milp
 from scipy.sparse.csgraph import breadth_first_order
 
+from ...._utils.jit import jit_fastmath
 from ...._utils.typing import Array, Matrix
 from .requirements import Requirements
 
@@ -54,6 +55,30 @@ def _solve_milp(requirements: Requirements, k: int) -> tuple[Array | None, bool]
     return labels if requirements.are_satisfied(labels, k) else None, False
 
 
+@jit_fastmath
+def _fill_least_loaded(
+    order: Array, sizes: Array, indptr: Array, neighbors: Array, k: int, labels: Array
+) -> None:
+    """Put each point in the least loaded cluster that holds none of its neighbors, if any."""
+    loads, stamps = np.zeros(k, np.int64), np.full(k + 1, -1)
+    for i in order:
+        for p in range(indptr[i], indptr[i + 1]):
+            stamps[labels[neighbors[p]]] = i
+        best = 0
+        for a in range(k):
+            best = a if (stamps[a] == i, loads[a]) < (stamps[best] == i, loads[best]) else best
+        labels[i] = best
+        loads[best] += sizes[i]
+
+
+def _construct_labels(requirements: Requirements, k: int) -> Array:
+    """Labels that ignore the cost, with the largest and most linked points assigned first."""
+    sizes, labels = requirements.sizes, np.full(len(requirements.sizes), k)
+    indptr, neighbors = requirements.select_graph(np.arange(len(sizes)))
+    _fill_least_loaded(np.lexsort((-np.diff(indptr), -sizes)), sizes, indptr, neighbors, k, labels)
+    return labels
+
+
 def _find_core(graph: Matrix, points: Array, k: int) -> Array:
     """The ``points`` that remain after removing those with fewer than k neighbors, repeatedly."""
     while not (is_kept := np.diff(graph[points][:, points].indptr) >= k).all():
@@ -82,6 +107,8 @@ def _find_contradiction(graph: Matrix, origin: int, k: int) -> Array:
 
 def find_feasible_labels(requirements: Requirements, k: int, attempt: Array) -> Array:
     """Labels (n_points,), or `NoFeasibleLabelsError`. ``attempt`` are labels that failed."""
+    if requirements.are_satisfied(constructed := _construct_labels(requirements, k), k):
+        return constructed
     for origin in requirements.find_conflicted_points(attempt)[:1]:
         if len(points := _find_contradiction(requirements.conflicts, origin, k)):
             raise NoFeasibleLabelsError(k, True, points)

@@ -23,6 +23,12 @@ _BOUNDARY_POINTS_PER_CLUSTER = 40
 # The first penalty, as a fraction of the median margin of those points.
 _INITIAL_PENALTY = 0.1
 
+# That margin counts as at least this fraction of the mean reduced cost.
+_MIN_MARGIN = 1e-3
+
+# The second attempt moves all points, and has as many candidates as this many entries allow.
+_MAX_ENTRIES = 2**21
+
 # A penalty grows by a factor in this range in each sweep. The variation prevents cycles.
 _MIN_GROWTH, _MAX_GROWTH = 1.2, 2.0
 
@@ -129,16 +135,18 @@ def _run_sweeps(
 
 def _repair_rows(
     problem: KMeansProblem, requirements: Requirements, centers: Array, potentials: Array,
-    labels: Array, rows: Array,
+    labels: Array, rows: Array, min_width: int,
 ) -> WorkGenerator[bool]:  # fmt: skip
     """Change ``labels`` at ``rows``, which include all linked points. Returns whether it worked."""
     (indptr, neighbors), k = requirements.select_graph(rows), len(centers)
-    width = choose_width(k, int(np.diff(indptr).max()))
+    width = max(choose_width(k, int(np.diff(indptr).max())), min_width)
     candidates = yield from find_candidates(
         problem.points[rows], centers, potentials, width, labels[rows]
     )
     slots, margins = candidates.find_slots(labels[rows]), candidates.costs[:, 1:].min(axis=1)
-    penalty = _INITIAL_PENALTY * float(np.median(margins) or margins.max() or 1.0)
+    # Ties make the median a rounding error.
+    mean_cost = candidates.costs.mean(where=candidates.costs < math.inf)
+    penalty = _INITIAL_PENALTY * float(max(np.median(margins), _MIN_MARGIN * mean_cost) or 1.0)
     candidates.costs[:] *= problem.weights[rows, None]
     unit_weight = problem.weights.sum() / max(requirements.sizes.sum(), 1)
     edge_penalties = np.full(len(neighbors), penalty * problem.weights[rows].mean())
@@ -168,8 +176,14 @@ def repair_labels(
     )
     is_movable = margins <= max_margin
     is_movable[requirements.find_linked_points()] = True
-    for rows in (np.flatnonzero(is_movable), np.arange(n_points))[int(is_movable.all()) :]:
+    attempts = [(np.flatnonzero(is_movable), 0)]
+    width = min(len(centers), _MAX_ENTRIES // n_points)
+    if not is_movable.all() or width > choose_width(len(centers)):
+        attempts.append((np.arange(n_points), width))
+    for attempt in attempts:
         repaired = labels.copy()
-        if (yield from _repair_rows(problem, requirements, centers, potentials, repaired, rows)):
+        if (
+            yield from _repair_rows(problem, requirements, centers, potentials, repaired, *attempt)
+        ):
             break
     return repaired

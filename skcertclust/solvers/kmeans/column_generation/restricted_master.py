@@ -158,7 +158,7 @@ class RestrictedMaster:
         centers, primal_values = self.centers, self.primal_values
         ages = self._column_state[0]
         ages[:] = np.where(primal_values > 0.0, 0.0, ages + 1.0)
-        keep = ages <= _MAX_AGE
+        keep = ages <= max(_MAX_AGE, ages.min())  # pricing starts from some columns
         n_excess = int(keep.sum()) - self._scale_count(_MAX_COLUMNS)
         if n_excess > 0:
             support = np.flatnonzero(primal_values > 0.0)
