@@ -31,7 +31,7 @@ from .cluster_bound import bound_clusters
 from .heuristics.iterated_search import run_iterated_search
 from .heuristics.multilevel_local_search import SignedGraph, contract_graph
 from .low_rank_sdp import choose_rank, estimate_cycle_work
-from .methods import has_dense_pairs, prefers_low_rank_sdp
+from .methods import estimate_cycles_work, has_dense_pairs, prefers_low_rank_sdp, should_favor_sdp
 
 # Smaller subsets prove too little for their overhead. If the budget is short, some get no bound.
 _MIN_SUBSET_SIZE = 500
@@ -171,9 +171,11 @@ def _plan_subsets(
 def estimate_required_work(
     state: SolverState[CorrelationProblem], budget: Budget
 ) -> WorkGenerator[float]:
-    """The work for a useful bound by SDPs or, where none is within reach, for the clustering."""
+    """The work for a useful bound or, where none is within reach, for the clustering."""
     if not prefers_low_rank_sdp(state):
         return 0.0
+    if not should_favor_sdp(state):
+        return estimate_cycles_work(state.problem)
     if (n_points := state.problem.n_points) <= feasible_sdp_dual.MAX_POINTS:
         return _REQUIRED_CYCLES * _estimate_subset_work(n_points, state.incumbent)
     if (yield from _plan_subsets(state, MAX_AUTO_WORK))[1] < _MAX_USEFUL_GAP * state.primal_bound:

@@ -53,6 +53,9 @@ _CYCLES_WARMUP_COPIES = 50.0
 # It takes this many copies to beat a greedy packing that is as useful.
 _CYCLES_CONVERGENCE_COPIES = 1000.0
 
+# On dense pairs with a small cost, it takes this many to narrow the gap to a few percent.
+_DENSE_CONVERGENCE_COPIES = 500.0
+
 # Column generation has no bound until its LP is solved.
 _PRICES_MIN_WARMUP = estimate_work(python_calls=100_000)
 _PRICES_WARMUP_PER_PAIR = estimate_work(scalar_ops=10_000)
@@ -126,7 +129,7 @@ def prefers_low_rank_sdp(state: SolverState[CorrelationProblem]) -> bool:
     return (problem.default_weight < 0.0 or has_dense_pairs(problem)) and _has_low_rank(state)
 
 
-def _should_favor_sdp(state: SolverState[CorrelationProblem]) -> bool:
+def should_favor_sdp(state: SolverState[CorrelationProblem]) -> bool:
     """The low-rank solver's error is relative to the weights, and can exceed a very small cost."""
     problem, is_preferred = state.problem, prefers_low_rank_sdp(state)
     if not (is_preferred and has_dense_pairs(problem)):
@@ -144,7 +147,7 @@ def _run_cycles(state: SolverState[CorrelationProblem], options: SolverOptions) 
         is_useful = state.dual_bound > _MIN_USEFUL_FRACTION * state.primal_bound
         if is_useful and work > budget.estimate_remaining_work():
             return
-    is_beside_sdp = options.method == "auto" and _should_favor_sdp(state)
+    is_beside_sdp = options.method == "auto" and should_favor_sdp(state)
     work_limit = _MAX_CYCLES_FRACTION * budget.work_per_effort if is_beside_sdp else math.inf
     for progress in run_cycle_packing(state):
         yield progress
@@ -165,12 +168,17 @@ def _run_sdp(state: SolverState[CorrelationProblem], options: SolverOptions) -> 
         yield from run_branch_and_bound(solver)
 
 
+def estimate_cycles_work(problem: CorrelationProblem) -> float:
+    """The work after which cycle packing has nearly converged on dense pairs."""
+    return _DENSE_CONVERGENCE_COPIES * problem.estimate_copy_work()
+
+
 def _estimate_cycles_warmup(
     state: SolverState[CorrelationProblem], options: SolverOptions
 ) -> WarmUp | None:
     work = _CYCLES_WARMUP_COPIES * state.problem.estimate_copy_work()
     work_limit = _MAX_CYCLES_WARMUP_FRACTION * options.budget.work_per_effort
-    return None if work > work_limit and _should_favor_sdp(state) else WarmUp(work, True)
+    return None if work > work_limit and should_favor_sdp(state) else WarmUp(work, True)
 
 
 def _estimate_sdp_warmup(
@@ -180,7 +188,7 @@ def _estimate_sdp_warmup(
     if _has_low_rank(state):
         work = low_rank_sdp.estimate_cycle_work(n_points, low_rank_sdp.choose_rank(state.incumbent))
         available = options.budget.estimate_remaining_work()
-        if _should_favor_sdp(state):
+        if should_favor_sdp(state):
             return WarmUp(low_rank_sdp.MIN_BUDGET_RATIO * work, is_exclusive=True)
         return WarmUp(work) if low_rank_sdp.MIN_BUDGET_RATIO * work < available else None
     if n_points > cutting_plane.MAX_POINTS:

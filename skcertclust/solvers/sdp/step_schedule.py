@@ -28,6 +28,9 @@ _MIN_LOG_CHANGE = 0.15
 
 _ITERATIONS_PER_SEPARATION, _CUTS_PER_POINT = 4, 5
 
+# Batches run in threads, and each iteration waits for the GIL about as long as this many calls.
+_CONTENTION_CALLS = 150
+
 # The bound is estimated at this iteration and each double of it, to stop early on easy data.
 _FIRST_ESTIMATE = 24
 
@@ -42,7 +45,7 @@ def estimate_iteration_work(n_points: float, rank: float) -> float:
     """The mean work of an iteration and its share of separation, for planning."""
     width = 1.22 * rank + 8.0
     return estimate_work(
-        python_calls=140,
+        python_calls=140 + _CONTENTION_CALLS,
         array_elements=0.7 * n_points**2,
         scalar_ops=700 * n_points + 0.6 * n_points**2,
         float32_flops=n_points**2 * (3.4 * width + 70) + 14.0 * n_points * width**2,
@@ -75,13 +78,14 @@ def solve_within_budget(
         step_size = relaxation.step_size * factor
         if abs(np.log(step_size / solver.step_size)) > _MIN_LOG_CHANGE:
             work += solver.set_step_size(float(step_size))
-        work += (iteration_work := solver.run_iteration())
+        iteration_work = solver.run_iteration() + estimate_work(python_calls=_CONTENTION_CALLS)
+        work += iteration_work
         if n_iterations % _ITERATIONS_PER_SEPARATION == 0:
             work += solver.separate_cuts(_CUTS_PER_POINT, expected_gap)
         n_iterations += 1
         if n_iterations == next_estimate and expected_gap <= COARSE_GAP:
-            estimate, estimate_work = solver.estimate_bound()
-            work, next_estimate = work + estimate_work, 2 * next_estimate
+            estimate, bound_work = solver.estimate_bound()
+            work, next_estimate = work + bound_work, 2 * next_estimate
             if estimate >= state.target_bound:
                 break
         fraction = max(
