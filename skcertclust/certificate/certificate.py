@@ -197,7 +197,7 @@ class Certificate(Claims):
         ----------
         X : array-like or sparse matrix
             The data that the estimator saw: in a Pipeline, the transformed data. For a callable
-            affinity, the similarity matrix. Named columns are matched by name.
+            affinity, the similarity matrix. Named columns and a graph's nodes are matched by name.
         sample_weight : array-like of shape (n_samples,), default=None
             The weights that the estimator saw.
         max_work : float, default=None

@@ -75,7 +75,7 @@ RECORD_TYPES = {
     "correlation": define_record(
         CorrelationSpec,
         f"{_SPEC_KEYS} affinity gamma n_neighbors absent threshold {_LINK_KEYS} "
-        "merges_duplicates resolution rounds_integers",
+        "merges_duplicates resolution rounds_integers is_directed dual_pairs group_duals",
     ),
     "inspection": define_record(TrivialBoundProof),
     "branch": define_record(
@@ -151,7 +151,10 @@ _ADDED_KEYS: dict[int, dict[str, dict[str, Any]]] = {
     },
     3: dict.fromkeys(("kmeans", "kmeans-limited", "kmeans-chunked"), _NO_COLUMNS)
     | {"correlation": _NO_COLUMNS | {"rounds_integers": True}, "chunked-parts": {"copies": None}},
-    4: {"kmeans-limited": dict.fromkeys(_LINK_KEYS.split()) | {"is_weighted": False}},
+    4: {
+        "kmeans-limited": dict.fromkeys(_LINK_KEYS.split()) | {"is_weighted": False},
+        "correlation": {"is_directed": False, "dual_pairs": None, "group_duals": None},
+    },
 }
 
 

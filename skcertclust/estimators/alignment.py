@@ -1,14 +1,32 @@
-"""Aligns pandas objects that hold per-sample values with the rows of X."""
+"""Aligns pandas objects and dicts that hold per-sample values with the rows of X."""
 
+from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from .._utils.typing import Array
+from ..problems.correlation.graphs import get_graph_library, list_nodes
 from ..problems.correlation.similarity_validation import is_dataframe, reorder_columns
 
 
 def get_sample_index(X: Any) -> Any:
-    """The index of a pandas Series or DataFrame, and None for any other type."""
+    """The index of a pandas Series or DataFrame, an array of a graph's nodes, or else None."""
+    if get_graph_library(X):
+        return list_nodes(X)
     return X.index if hasattr(X, "iloc") else None
+
+
+def _align_mapping(values: Mapping[Any, Any], ids: Sequence[Any], name: str) -> list[Any]:
+    """The value of each of ``ids``, or None."""
+    if unknown := values.keys() - set(ids):
+        raise ValueError(
+            f"{name} has the keys {sorted(unknown, key=repr)[:5]}, which are not samples of X. Its "
+            "keys must be nodes of a graph, index labels of a DataFrame, or else row numbers."
+        )
+    if len(set(ids)) < len(ids):
+        raise ValueError(f"{name} is matched by id, but the ids of X repeat. Pass an array.")
+    return list(map(values.get, ids))
 
 
 def _find_row_order(index: Any, sample_index: Any, name: str) -> Array:
@@ -29,9 +47,17 @@ def _find_row_order(index: Any, sample_index: Any, name: str) -> Array:
     )
 
 
-def align_to_samples(values: Any, sample_index: Any, name: str) -> Any:
-    """Reorder a Series or DataFrame to ``sample_index``, which is None if X has no index."""
-    index = get_sample_index(values)
+def align_to_samples(values: Any, sample_index: Any, name: str, n_samples: int) -> Any:
+    """Reorder a Series, DataFrame or dict to ``sample_index``, which is None if X has no index."""
+    if isinstance(values, Mapping):
+        ids = range(n_samples) if sample_index is None else sample_index.tolist()
+        return _align_mapping(values, ids, name)
+    index = values.index if hasattr(values, "iloc") else None
+    if index is not None and isinstance(sample_index, np.ndarray):
+        import pandas
+
+        sample_index = pandas.Index(sample_index, tupleize_cols=False)
+        index = index.to_flat_index()
     if index is None or (sample_index is not None and index.equals(sample_index)):
         return values
     if sample_index is None:

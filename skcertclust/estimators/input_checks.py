@@ -10,13 +10,12 @@ from scipy import sparse
 from sklearn import callback
 
 from .._utils.typing import Matrix
+from ..problems.correlation.graphs import get_graph_library
 from ..problems.correlation.similarity_validation import SYMMETRY_TOLERANCE
 from ..problems.distances import to_canonical_csr
 
-_GRAPH_CONVERSIONS = {
-    "networkx": "networkx.to_scipy_sparse_array(graph), whose rows follow list(graph)",
-    "igraph": "graph.get_adjacency_sparse(), with attribute='weight' for a weighted graph",
-}
+# A feature dominates if its standard deviation exceeds the median of the others by this factor.
+_MAX_SCALE_RATIO = 5.0
 
 _PACKAGE_DIRECTORY = os.path.dirname(os.path.dirname(__file__)) + os.sep
 
@@ -29,21 +28,34 @@ def warn_caller(message: str) -> None:
 
 
 def check_matrix_type(X: Any, name: str) -> None:
-    """Reject graph objects and vectors. The graph libraries are not imported."""
-    for base in type(X).__mro__:
-        library = base.__module__.partition(".")[0]
-        if base.__name__ == "Graph" and library in _GRAPH_CONVERSIONS:
-            raise ValueError(
-                f"{name} must be a matrix. Got a graph from {library}. Pass "
-                f"{_GRAPH_CONVERSIONS[library]}, as a precomputed matrix with "
-                "threshold='modularity'."
-            )
+    """Reject vectors, and graphs where they have not been converted."""
+    if library := get_graph_library(X):
+        raise ValueError(
+            f"{name} is a graph from {library}, which requires affinity='precomputed'. To find its "
+            "communities, also set threshold='modularity'."
+        )
     is_flat_list = isinstance(X, list | tuple) and len(X) > 0 and isinstance(X[0], Real)
     if is_flat_list or len(getattr(X, "shape", ())) == 1:
         raise ValueError(
             f"{name} must be 2-dimensional. Got shape {np.shape(X)}. For condensed distances, as "
             f"from pdist, pass -scipy.spatial.distance.squareform({name}) as a precomputed matrix "
             "with threshold=-cutoff. For a single feature, reshape it to (n_samples, 1)."
+        )
+
+
+def warn_if_unscaled(X: Matrix, feature_names: Any) -> None:
+    """For a result of one cluster, which the distances of a single feature may have caused."""
+    if X.shape[1] < 2 or sparse.issparse(X):
+        return
+    deviations = (X / (np.abs(X).max() or 1.0)).std(axis=0)
+    others = np.sort(deviations[deviations > 0.0])[:-1]
+    if len(others) and deviations.max() > _MAX_SCALE_RATIO * np.median(others):
+        index, share = int(deviations.argmax()), deviations.max() ** 2 / (deviations**2).sum()
+        warn_caller(
+            "The rows form one cluster, since their distances resemble those of one Gaussian. But "
+            f"feature {index if feature_names is None else feature_names[index]!r} has {share:.1%} "
+            "of the variance, so it alone decides the distances. Scale the features first, as with "
+            "make_pipeline(StandardScaler(), SDPCorrelationClustering())."
         )
 
 

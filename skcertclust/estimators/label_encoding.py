@@ -1,5 +1,6 @@
 """Encodes labels, group ids and record ids of any hashable type as integers."""
 
+from collections.abc import Iterator, Set
 from itertools import count
 from numbers import Real
 from typing import Any
@@ -8,7 +9,9 @@ import numpy as np
 
 from .._utils.labels import is_missing
 from .._utils.typing import Array
+from ..problems.correlation.graphs import get_graph_library
 from ..problems.lazy_arrays import load_into_memory
+from ..problems.sample_errors import SampleError
 from .alignment import align_to_samples
 
 
@@ -104,16 +107,61 @@ def _reject_noise_label(unique_labels: Array, codes: Array) -> None:
         )
 
 
+def _map_sets(sets: list[Any], name: str) -> dict[Any, int]:
+    labels = {member: label for label, members in enumerate(sets) for member in members}
+    if len(labels) < sum(map(len, sets)):
+        repeated = next(
+            m for label, members in enumerate(sets) for m in members if labels[m] != label
+        )
+        raise ValueError(f"{name} has {repeated!r} in two sets. Clusters must be disjoint.")
+    return labels
+
+
+def _read_membership(partition: Any, sample_index: Any, name: str) -> Any:
+    """A dict if the partition's graph names the samples, or else a list in their order."""
+    graph, labels = getattr(partition, "graph", None), list(partition.membership)
+    if sample_index is None or get_graph_library(graph) != "igraph":
+        return labels
+    ids, indices = sample_index.tolist(), list(range(len(labels)))
+    for attribute in ("_nx_name", "name"):  # Graph.from_networkx sets the first
+        if attribute in graph.vertex_attributes() and set(graph.vs[attribute]) == set(ids):
+            return labels if graph.vs[attribute] == ids else dict(zip(graph.vs[attribute], labels))
+    if ids != indices and set(ids) == set(indices):
+        raise ValueError(
+            f"{name} has vertices without names, and the nodes of X are those numbers in another "
+            f"order. Pass dict(enumerate({name}.membership)) if vertex i is node i, or "
+            f"{name}.membership if it is the i-th node."
+        )
+    return labels
+
+
+def read_partition(partition: Any, n_samples: int, sample_index: Any, name: str) -> Array:
+    """The label of each sample (n_samples,), which is None where a dict or the sets omit it.
+
+    ``partition`` may also be an iterable of sets, or have a ``membership``, as those of igraph do.
+    """
+    if hasattr(type(partition), "fit"):
+        raise ValueError(
+            f"{name} must hold one label for each row. Got the estimator "
+            f"{type(partition).__name__}. Pass estimator.labels_, or estimator.fit_predict(X)."
+        )
+    if hasattr(type(partition), "membership") or "membership" in getattr(partition, "__dict__", ()):
+        partition = _read_membership(partition, sample_index, name)
+    if isinstance(partition, Iterator | Set):
+        partition = list(partition)
+    if isinstance(partition, list | tuple) and all(isinstance(each, Set) for each in partition):
+        # One frozenset for each sample is a label, unless the sets are those of a partition.
+        is_hashable = all(isinstance(each, frozenset) for each in partition)
+        if not (is_hashable and len(set(partition)) < len(partition) == n_samples):
+            partition = _map_sets(list(partition), name)
+    return to_column(align_to_samples(partition, sample_index, name, n_samples), name, n_samples)
+
+
 def encode_labels(labels: Any, n_samples: int, sample_index: Any = None) -> Array:
     """Number the clusters from 0. ``sample_index`` is the index of X, if X is a DataFrame."""
-    if hasattr(type(labels), "fit"):
-        raise ValueError(
-            f"labels must hold one label for each row. Got the estimator {type(labels).__name__}. "
-            "Pass estimator.labels_, or estimator.fit_predict(X)."
-        )
-    column = to_column(align_to_samples(labels, sample_index, "labels"), "labels", n_samples)
+    column = read_partition(labels, n_samples, sample_index, "labels")
     if (missing := is_missing(column)).any():
-        raise ValueError(f"labels is missing at row {missing.argmax()}. Give every row a label.")
+        raise SampleError("labels is missing at {} {}. Give every row a label.", [missing.argmax()])
     unique_labels, codes = factorize_values(column)
     _reject_noise_label(unique_labels, codes)
     return codes

@@ -1,5 +1,6 @@
 """Parses ``must_link`` and ``cannot_link``, for all estimators."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -72,7 +73,9 @@ def _encode_groups(constraint: Any, name: str, n_samples: int) -> Array:
 def _list_items(constraint: Any) -> list[Any]:
     """A tuple of arrays, lists and matrices holds several constraints. Any other holds ids."""
     is_nested = isinstance(constraint, tuple) and any(
-        getattr(item, "shape", ()) or (isinstance(item, list) and len(item) != 2)
+        getattr(item, "shape", ())
+        or isinstance(item, Mapping)
+        or (isinstance(item, list) and len(item) != 2)
         for item in constraint
     )
     is_empty = isinstance(constraint, tuple) and all(item is None for item in constraint)
@@ -99,7 +102,7 @@ def _parse_items(
     groupings, pair_lists = [], []
     for item in _list_items(constraint):
         _check_link_order(item, name, sample_index)
-        item = align_to_samples(item, sample_index, name)
+        item = align_to_samples(item, sample_index, name, n_samples)
         shape: tuple[int, ...] = getattr(item, "shape", ())
         if len(shape) != 2 or (shape[1] == 1 and not sparse.issparse(item)):
             groupings.append(_encode_groups(item, name, n_samples))

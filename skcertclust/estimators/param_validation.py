@@ -112,9 +112,9 @@ CORRELATION_CONSTRAINTS = _SOLVER_CONSTRAINTS | {
     ),
     "n_neighbors": _POSITIVE_INT,
     "threshold": Constraint(
-        "'auto', 'mean', 'modularity' or a finite number",
+        "'auto', 'mean', 'modularity', 'directed-modularity' or a finite number",
         _is_finite,
-        ("auto", "mean", "modularity"),
+        ("auto", "mean", "modularity", "directed-modularity"),
     ),
     "resolution": Constraint(
         f"0 or a float in the range [{MIN_RESOLUTION:g}, {MAX_RESOLUTION:g}]",

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from scipy import sparse
 
 from .._utils.typing import Array
 from .pair_sets import find_unique_pairs, is_listed_pair
@@ -40,13 +41,15 @@ def find_equal_key_pairs(keys: Array, rows: Array) -> Array:
 class PairwiseConstraints:
     """Must-link and cannot-link group ids (n_rows,), and cannot-link pairs (n_pairs, 2).
 
-    The id -1 puts a row in no group, and None means that there are no groups.
+    The id -1 puts a row in no group, and None means that there are no groups. ``group_duals``
+    holds pairs of rows and the duals that `GroupRelaxation` uses, both (n_pairs, 2).
     """
 
     n_rows: int
     must_link: Array | None
     cannot_link: Array | None
     cannot_link_pairs: Array
+    group_duals: tuple[Array, Array] | None = None
 
     def __bool__(self) -> bool:
         return self.must_link is not None or self.has_cannot_links
@@ -106,8 +109,22 @@ class PairwiseConstraints:
             is_named |= (self.cannot_link[i] == self.cannot_link[j]) & (self.cannot_link[i] >= 0)
         return is_named
 
+    def is_always_cut(self, i: Array, j: Array) -> Array:
+        """Whether a cannot-link separates each pair, or any rows that must-links join to them."""
+        if self.must_link is None:
+            return self.is_cannot_link(i, j)
+        points, n_rows = self.point_of_row, self.n_rows
+        first, second = points[i], points[j]
+        is_cut = is_listed_pair(first, second, points[self.cannot_link_pairs], n_rows)
+        if self.cannot_link is not None:
+            rows = np.flatnonzero(self.cannot_link >= 0)
+            entries = np.ones(len(rows), dtype=bool), (points[rows], self.cannot_link[rows])
+            membership = sparse.csr_array(entries, shape=(n_rows, n_rows))
+            is_cut |= np.diff((membership[first] * membership[second]).indptr) > 0
+        return is_cut & (first != second)
+
     def select_rows(self, rows: Array) -> PairwiseConstraints:
-        """The constraints among ``rows``, renumbered from 0."""
+        """The constraints among ``rows``, renumbered from 0, and without duals."""
 
         def select_groups(groups: Array | None) -> Array | None:
             if groups is None:

@@ -12,15 +12,7 @@ from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
 from skcertclust import CertificateError, certify_correlation
-from skcertclust.certificate.correlation import spec
-from skcertclust.estimators.correlation import input as correlation_input
 from skcertclust.problems.correlation.problem import CorrelationProblem, build_symmetric_csr
-
-
-@pytest.fixture
-def relaxed_groups(monkeypatch):
-    monkeypatch.setattr(spec, "MAX_EXPANDED_PAIRS", 0)
-    monkeypatch.setattr(correlation_input, "compute_pair_limit", lambda _: 2)
 
 
 def certify_labels(S, labels, **parameters):
@@ -37,7 +29,7 @@ def test_forced_pairs_of_a_relaxation_do_not_count_toward_a_component(scale):
     S[:3, :3], S[:3, 3] = 9.0, [4.0, 2.0, 3.0]
     groups = [0, 0, 0, None, None]
     poor = certify_labels(scale * S, [0, 1, 2, 1, 3], threshold=0, cannot_link=groups)
-    assert poor.statement.cannot_link_pairs is not None
+    assert poor.statement.group_duals.any()
     assert poor.proven.tolist() == [False, False, False, False, True]
 
 

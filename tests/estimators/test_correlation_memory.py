@@ -60,10 +60,9 @@ def test_cannot_link_groups_take_linear_memory():
         replace(model.certificate_, labels=np.zeros(n_nodes, dtype=int)).verify(S)
 
 
+@pytest.mark.usefixtures("relaxed_groups")
 @pytest.mark.parametrize("seed", range(12))
-def test_relaxed_cannot_link_groups_give_true_claims(seed, monkeypatch):
-    monkeypatch.setattr(spec, "MAX_EXPANDED_PAIRS", 0)
-    monkeypatch.setattr(correlation_input, "compute_pair_limit", lambda _: 2 + 2 * (seed % 3))
+def test_relaxed_cannot_link_groups_give_true_claims(seed):
     rng, absent = np.random.default_rng(seed), [0.0, -0.1, 0.1][seed // 4]
     upper = np.triu(rng.normal(0.8, size=(8, 8)) * (rng.random((8, 8)) < 0.7), 1)
     upper[0, 1] *= 1e15 if seed % 4 == 3 else 1.0
@@ -73,7 +72,7 @@ def test_relaxed_cannot_link_groups_give_true_claims(seed, monkeypatch):
     weights, certificate = np.where(upper + upper.T, upper + upper.T, absent), model.certificate_
     cannot_link = [(i, j) for i, j in combinations(range(8), 2) if groups[i] == groups[j]]
     costs = exact_oracle.enumerate_correlation_costs(weights, [(0, 1)] * (seed % 2), cannot_link)
-    assert len(certificate.statement.cannot_link_pairs) < len(cannot_link)
+    assert certificate.statement.dual_pairs is not None
     assert Fraction(certificate.verify(S)) <= (optimum := costs.find_optimum().cost)
     assert certificate.objective == pytest.approx(float(costs.compute_cost(model.labels_)))
     assert certificate.objective <= 1.1 * optimum

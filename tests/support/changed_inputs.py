@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import exact_oracle
 import numpy as np
-from input_generators import KMeansInput, ModularityInput
+from input_generators import DirectedModularityInput, KMeansInput, ModularityInput
 from scipy import sparse
 
 
@@ -59,14 +59,15 @@ def _change_similarities(data, rng):
     if data.parameters["affinity"] != "precomputed":
         return data.X[order], weights[np.ix_(order, order)]
     S, weights = data.X.toarray() if sparse.issparse(data.X) else data.X.copy(), weights.copy()
-    if len(stored := np.argwhere(np.triu(S, 1))) and rng.random() < 0.5:
+    is_directed = isinstance(data, DirectedModularityInput)
+    if len(stored := np.argwhere(np.triu(S, 1))) and not is_directed and rng.random() < 0.5:
         (i, j), source = map(tuple, rng.choice(stored, 2))
         S[i, j], S[j, i], order = S[source], S[source] * (S[j, i] != 0), np.arange(data.size)
         weights[i, j] = weights[j, i] = weights[source]
         if isinstance(data, ModularityInput):
             adjacency = data.adjacency.copy()
             adjacency[i, j] = adjacency[j, i] = adjacency[source]
-            weights = exact_oracle.compute_modularity_weights(adjacency, data.threshold)
+            weights = data.compute_weights(adjacency)
     S, weights = S[np.ix_(order, order)], weights[np.ix_(order, order)]
     return sparse.csr_array(S) if sparse.issparse(data.X) else S, weights
 

@@ -193,6 +193,13 @@ def compute_modularity(adjacency, resolution, labels):
     )
 
 
+def compute_directed_terms(arcs, resolution):
+    """What each ordered pair in one cluster adds to the directed modularity, times the total."""
+    return arcs - Fraction(resolution) * np.outer(arcs.sum(axis=1), arcs.sum(axis=0)) / (
+        arcs.sum() or 1
+    )
+
+
 def compute_neighbor_graph(X, n_neighbors):
     """1 where either of two distinct rows is among the other's nearest. Ties go to the earlier."""
     nearest = np.argsort(compute_squared_distances(X), axis=1, kind="stable")

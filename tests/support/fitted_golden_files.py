@@ -73,6 +73,13 @@ def fit_kmeans(X, weights, **parameters):
     return model.fit(X, sample_weight=weights).certificate_
 
 
+def fit_with_links(X, weights, **parameters):
+    rows = np.arange(len(X))
+    links = {"must_link": rows % 130, "cannot_link": np.where(rows < 100, rows // 2, np.nan)}
+    model = CertifiedKMeans(4, method="sdp", effort=0.1, random_state=0, **parameters)
+    return model.fit(X, sample_weight=weights, **links).certificate_
+
+
 def fit_correlation(X, _, links=None, affinity="precomputed", **parameters):
     model = SDPCorrelationClustering(affinity, random_state=0, **parameters)
     return model.fit(X, **links or {}).certificate_
@@ -234,6 +241,27 @@ FITTED_CASES = {
     ),
     "modularity-neighbors": define_correlation(
         make_uniform(80, 3), affinity="nearest_neighbors", n_neighbors=5, threshold="modularity"
+    ),
+    "kmeans-links": FittedCase(make_uniform(150, 6), fit_with_links),
+    "kmeans-links-weights": FittedCase(
+        make_uniform(150, 2), partial(fit_with_links, size_max=0.26), 0.1 + make_uniform(150)
+    ),
+    "limited-weights": define_kmeans(
+        make_uniform(400, 2),
+        0.1 + make_uniform(400),
+        n_clusters=5,
+        size_min=0.195,
+        method="prices",
+        effort=0.1,
+    ),
+    "correlation-group-duals": define_correlation(
+        make_graph(3000, 12, 9000, 3000),
+        links={"cannot_link": np.arange(3000) % 3},
+        threshold=0.5,
+        effort=0.05,
+    ),
+    "modularity-directed": define_correlation(
+        make_graph(60, 10, 200, 40), threshold="directed-modularity", effort=0.05
     ),
 }
 

@@ -1,7 +1,7 @@
 """Small, numerically difficult inputs, each with its exact costs."""
 
 import math
-from contextlib import nullcontext
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from fractions import Fraction
 from itertools import combinations
@@ -23,6 +23,8 @@ from skcertclust.estimators.correlation.input import build_problem
 from skcertclust.estimators.kmeans.size_parameters import parse_size_parameters
 from skcertclust.estimators.links import parse_links
 from skcertclust.problems import distances
+from skcertclust.problems.correlation import group_relaxation
+from skcertclust.solvers.correlation import group_matching
 
 SHAPES = ("normal", "blobs", "lattice", "near ties", "one-hot", "powers", "outlier", "far groups")
 SHAPES += ("specks", "money")
@@ -38,7 +40,7 @@ SIGNS += ("wide", "edges", *AFFINITIES)
 THRESHOLDS = (0.0, 0.5, 0.1, -0.3)
 PAIR_FORMS = ("dense", "float32", "triangle", "sparse", "unknown", "absent")
 PAIR_FORMS += ("int64", "held sparse")
-CONSTRAINTS = ("none", "must", "cannot", "pairs", "both")
+CONSTRAINTS = ("none", "must", "cannot", "pairs", "both", "sources")
 
 
 def draw_rows(shape, size, n_clusters, rng):
@@ -87,6 +89,17 @@ def to_wide_sparse(X):
     entries, stride = sparse.coo_array(X), distances._SMALL_ENTRIES // X.size + 1
     coordinates = entries.row.astype(np.int64), entries.col.astype(np.int64) * stride
     return sparse.csr_array((entries.data, coordinates), shape=(len(X), X.shape[1] * stride))
+
+
+@contextmanager
+def relax_all_groups(max_pairs_per_sample=0):
+    """Lower the limits up to which cannot-link groups are expanded into pairs."""
+    limits = {"MAX_EXPANDED_PAIRS": 0, "_MAX_PAIRS_PER_SAMPLE": max_pairs_per_sample}
+    with (
+        mock.patch.multiple(group_relaxation, **limits),
+        mock.patch.multiple(group_matching, MAX_EXPANDED_PAIRS=-1, _MIN_BIPARTITE_SIZE=2),
+    ):
+        yield
 
 
 def patch_size_limits(form):
@@ -288,6 +301,13 @@ def draw_constraints(kind, labels, rng):
         ids[np.unique(labels, return_index=True)[1]] = 0.0
         ids += 0.0 * labels  # a label of NaN is in no constraint
         arguments["cannot_link"], cannot_link = ids, [(i, j) for i, j in pairs if ids[i] == ids[j]]
+    if kind == "sources":  # the i-th sample of each cluster is from source i, or from none
+        ids = np.tril(labels[:, None] == labels).sum(axis=1) + 0.0 * labels
+        ids[rng.random(size) < rng.choice([0.0, 0.3])] = np.nan
+        arguments["cannot_link"], cannot_link = ids, [(i, j) for i, j in pairs if ids[i] == ids[j]]
+        if rng.random() < 0.4 and (joined := [p for p in pairs if np.equal(*labels[[*p]])]):
+            must_link = [joined[rng.integers(len(joined))]]
+            arguments["must_link"] = np.where(np.isin(np.arange(size), must_link), 0.0, np.nan)
     if kind in ("pairs", "both"):
         is_apart = np.triu((abs(labels[:, None] - labels) > 0) & (rng.random((size, size)) < 0.4))
         arguments["cannot_link"], cannot_link = (
@@ -410,7 +430,13 @@ class ModularityInput(CorrelationInput):
     def _set_graph(self, adjacency):
         self.adjacency = adjacency
         self.parameters |= {"threshold": "modularity", "resolution": self.threshold, "absent": 0.0}
+        return self.compute_weights(adjacency)
+
+    def compute_weights(self, adjacency):
         return exact_oracle.compute_modularity_weights(adjacency, self.threshold)
+
+    def compute_modularity(self, labels):
+        return exact_oracle.compute_modularity(self.adjacency, self.threshold, labels)
 
     def _draw_neighbors(self, rng):
         weights, duplicates = super()._draw_neighbors(rng)
@@ -437,3 +463,43 @@ class ModularityInput(CorrelationInput):
         self.X = dense_forms.get(self.form, sparse.csr_array(upper))
         self.parameters = {"affinity": "precomputed"}
         return self._set_graph(exact_oracle.to_rational(symmetric))
+
+
+class DirectedModularityInput(ModularityInput):
+    """Arcs in both directions, with weights in the range that directed modularity takes."""
+
+    def _draw_neighbors(self, rng):
+        self.signs = "reals"
+        return None, []
+
+    def _draw_matrix(self, rng):
+        forward, backward = (
+            np.abs(draw_similarities(self.signs, self.size + 1, rng))[:-1, 1:] for _ in range(2)
+        )
+        arcs = (forward + np.triu(backward, 1).T) * (
+            rng.random(forward.shape) < rng.choice([0.3, 0.6, 1.0])
+        )
+        arcs = np.where(arcs > 1e-25 * arcs.max(), arcs / (arcs.max() or 1.0), 0.0)
+        if self.form == "int64":
+            arcs = np.rint(arcs * rng.choice([3.0, 1e15])).astype(np.int64)
+        elif self.form == "float32":
+            arcs = arcs.astype(np.float32)
+        else:
+            arcs = arcs * 10.0**self.scale
+        self.X = sparse.csr_array(arcs) if "sparse" in self.form else arcs
+        self.parameters = {
+            "affinity": "precomputed",
+            "threshold": "directed-modularity",
+            "resolution": self.threshold,
+            "absent": 0.0,
+        }
+        self.adjacency = exact_oracle.to_rational(arcs)
+        return self.compute_weights(self.adjacency)
+
+    def compute_weights(self, adjacency):
+        terms = exact_oracle.compute_directed_terms(adjacency, self.threshold)
+        return terms + terms.T
+
+    def compute_modularity(self, labels):
+        terms = exact_oracle.compute_directed_terms(self.adjacency, self.threshold)
+        return terms[labels[:, None] == labels].sum() / (self.adjacency.sum() or 1)

@@ -11,7 +11,7 @@ import time
 import traceback
 import warnings
 from collections import Counter
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from fractions import Fraction
 from typing import NamedTuple
 from unittest import mock
@@ -41,6 +41,7 @@ INPUTS = {
     "kmeans": input_generators.KMeansInput,
     "correlation": input_generators.CorrelationInput,
     "modularity": input_generators.ModularityInput,
+    "directed": input_generators.DirectedModularityInput,
     "sizes": input_generators.SizeLimitedKMeansInput,
     "constraints": input_generators.ConstrainedKMeansInput,
     "chunked": chunked_inputs.ChunkedKMeansInput,
@@ -49,10 +50,12 @@ METHODS = {
     "kmeans": KMEANS_METHODS,
     "correlation": CORRELATION_METHODS,
     "modularity": CORRELATION_METHODS,
+    "directed": CORRELATION_METHODS,
     "sizes": KMEANS_METHODS,
     "constraints": KMEANS_METHODS,
     "chunked": KMEANS_METHODS,
 }
+MODULARITY_PROBLEMS = ("modularity", "directed")
 KMEANS_PROBLEMS = ("kmeans", "sizes", "constraints", "chunked")
 
 BUDGETS = {
@@ -106,7 +109,7 @@ def build_strategy(problem, entries=("fit", "certify", "checker", "checker"), me
             ),
         )
     else:
-        if problem == "modularity":
+        if problem in MODULARITY_PROBLEMS:
             signs = sampled_from(input_generators.GRAPH_WEIGHTS)
             thresholds = st.just(1.0) | sampled_from(input_generators.RESOLUTIONS)
         else:
@@ -183,8 +186,7 @@ def check_certificate(data, optimum, certificate, cost_error):
 def check_modularity_bounds(data, optimum, certificate):
     modularity, upper_bound = map(Fraction, certificate.modularity_bounds)
     expected, maximum = (
-        exact_oracle.compute_modularity(data.adjacency, data.threshold, labels)
-        for labels in (certificate.labels, optimum.labels)
+        data.compute_modularity(labels) for labels in (certificate.labels, optimum.labels)
     )
     weights = data.exact_problem[0][np.triu_indices(len(certificate.labels), 1)]
     for claimed, exact in (
@@ -257,10 +259,16 @@ def run_case(case):
     """Assert that everything claimed for a case is true, and name what it exercised."""
     data, rng = INPUTS[case.problem](*case.traits, case.seed), np.random.default_rng(case.seed + 1)
     optimum = data.partition_costs.find_optimum()
-    with input_generators.patch_size_limits(data.form), warnings.catch_warnings():
+    is_relaxed = "sources" in case.traits and case.seed % 3
+    relaxation = (
+        input_generators.relax_all_groups(case.seed % 2 / 3) if is_relaxed else nullcontext()
+    )
+    with input_generators.patch_size_limits(data.form), relaxation, warnings.catch_warnings():
         warnings.simplefilter("error", RuntimeWarning)
         warnings.simplefilter("ignore", ConvergenceWarning)
-        warnings.filterwarnings("ignore", "No score is above|X is square and symmetric")
+        warnings.filterwarnings(
+            "ignore", "No score is above|X is square and symmetric|The rows form"
+        )
         original, coverage = data.build_problem(), []
         if case.entry == "checker":
             generate_proof = getattr(data, "generate_proof", proof_generators.make_root_proof)
@@ -274,7 +282,7 @@ def run_case(case):
             if case.problem not in KMEANS_PROBLEMS:
                 check_proven_mask(data, certificate)
                 coverage.append(("proven mask", "any" if certificate.proven.any() else "none"))
-            if case.problem == "modularity":
+            if case.problem in MODULARITY_PROBLEMS:
                 check_modularity_bounds(data, optimum, certificate)
             if certificate.is_unique and data.centers is not None:
                 coverage.append(("given centers", "unique"))

@@ -60,7 +60,8 @@ def _compute_component_bounds(
         bounds = np.maximum(bounds, sums * (1.0 - sum_error))
     bounds = np.maximum(bounds, 0.0)
     # A relaxation keeps forced pairs, and half of one across two components is no multiple of step.
-    is_relaxed = CannotLinkRelaxation in original.relaxations
+    relaxation = original.group_relaxation
+    is_relaxed = CannotLinkRelaxation in original.relaxations or relaxation is not None
     if not is_relaxed:
         bounds = problem.round_up_all(bounds)
     bounds, presolved_costs = np.ldexp([bounds, presolved_costs], original.exponent)
@@ -73,6 +74,10 @@ def _compute_component_bounds(
         is_unclipped = 2.0 * costs < original.scaling.clip_threshold
         if is_relaxed:  # the forced pairs can make the constant negative
             constants -= 2.0 * _compute_sum_errors(original, costs, False) * presolved_costs
+            if relaxation:
+                constants -= np.bincount(
+                    original.component_of_sample, relaxation.compute_slacks(labels)
+                )
             bounds = np.where(is_unclipped, bounds + constants, 0.0)
         else:
             bounds += np.where(is_unclipped, np.maximum(constants, 0.0), 0.0)

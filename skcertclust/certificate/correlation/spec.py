@@ -8,7 +8,9 @@ import numpy as np
 
 from ..._utils.typing import Array, Matrix
 from ...problems.column_names import match_columns
-from ...problems.correlation import affinity, dense_pairs, features, similarity_validation
+from ...problems.correlation import affinity, dense_pairs, features, graphs, similarity_validation
+from ...problems.correlation.directed_modularity import OriginalDirectedModularityProblem, read_arcs
+from ...problems.correlation.group_relaxation import GroupRelaxation
 from ...problems.correlation.modularity import OriginalModularityProblem, is_valid_resolution
 from ...problems.correlation.original import OriginalCorrelationProblem, Relaxations
 from ...problems.correlation.presolve import CannotLinkRelaxation, ComponentRestriction
@@ -27,6 +29,8 @@ from ..checker import Checker
 from ..field_validation import (
     check_condition,
     check_finite_scalar,
+    check_float_array,
+    check_index_array,
     check_integer,
     check_limit,
     check_type,
@@ -87,9 +91,12 @@ class CorrelationSpec(ProblemSpec):
     With ``merges_duplicates``, the problem is that of the distinct rows in order of first
     occurrence: a later duplicate joins the cluster of its first occurrence, and adds no cost.
     With a ``resolution``, the weights are those of modularity, and ``threshold`` and ``absent``
-    are 0. Where ``cannot_link`` has more than MAX_EXPANDED_PAIRS pairs and ``cannot_link_pairs``
-    is given too, the latter are some of those pairs, and proofs are for the relaxation that
-    separates only them. ``rounds_integers`` marks format versions 1 and 2, which rounded features
+    are 0. ``dual_pairs`` and ``group_duals`` define a `GroupRelaxation` of ``cannot_link``. Without
+    them, where ``cannot_link`` has more than MAX_EXPANDED_PAIRS pairs and ``cannot_link_pairs`` is
+    given too, the latter are some of those pairs, and proofs are for the relaxation that separates
+    only them.
+
+    ``rounds_integers`` marks format versions 1 and 2, which rounded features
     to float64, rounded kernels differently, and computed modularity costs from rounded weights.
     """
 
@@ -104,20 +111,36 @@ class CorrelationSpec(ProblemSpec):
     merges_duplicates: bool = False
     resolution: float | None = None
     rounds_integers: bool = False
+    is_directed: bool = False
+    dual_pairs: Array | None = None
+    group_duals: Array | None = None
 
     def read_data(self, X: Any, n_labels: int) -> Any:
         if check_type(self.affinity, str, "affinity") in ("precomputed", COMPONENT_AFFINITY):
-            X = reorder_columns(load_into_memory(X, "X"))
+            X = reorder_columns(load_into_memory(self._read_graph(X), "X"))
             X = match_columns(X, self.feature_names, "X", is_pairwise=True)
         check_type(self.rounds_integers, bool, "rounds_integers")
         return super().read_data(X, n_labels)
+
+    def _read_graph(self, X: Any) -> Any:
+        """The matrix of a graph, in the certified order of its nodes. Other input is unchanged."""
+        if not graphs.get_graph_library(X):
+            return X
+        graph = graphs.read_graph(X)
+        check_condition(
+            self.resolution is None or self.is_directed or not graph.is_directed,
+            "certified an undirected graph, got a directed one",
+        )
+        return graphs.match_nodes(graph, self.feature_names)
 
     def describe_problem(self, n_labels: int) -> str:
         name = "precomputed" if self.affinity == COMPONENT_AFFINITY else self.affinity
         data = f"{n_labels:,} rows, with affinity {name}"
         if self.resolution is None:
             return f"correlation clustering of {data} and threshold {self.threshold}"
-        return f"modularity of {data} and resolution {self.resolution}"
+        return (
+            f"{'directed ' * self.is_directed}modularity of {data} and resolution {self.resolution}"
+        )
 
     def describe_constraints(self) -> str:
         return describe_links(self)
@@ -146,6 +169,12 @@ class CorrelationSpec(ProblemSpec):
         With ``merges_duplicates``, these are the pairs of the distinct rows.
         """
         absent = None if self.absent is None else check_finite_scalar(self.absent, "absent")
+        if check_type(self.is_directed, bool, "is_directed"):
+            check_condition(
+                self.affinity == "precomputed" and self.resolution is not None,
+                "is_directed requires affinity='precomputed' and a resolution",
+            )
+            return read_arcs(X), 0.0, 0.0
         if check_type(self.affinity, str, "affinity") == "precomputed":
             threshold = check_finite_scalar(self.threshold, "threshold")
             return *read_similarity(X, absent, threshold=threshold), 0.0
@@ -213,7 +242,13 @@ class CorrelationSpec(ProblemSpec):
         n_samples = pairs.shape[0] if first_occurrences is None else len(first_occurrences)
         constraints = read_links(self, n_samples)
         relaxations: Relaxations = (ComponentRestriction,) * (self.affinity == COMPONENT_AFFINITY)
-        if _is_relaxed(constraints.cannot_link, self.cannot_link_pairs):
+        if self.dual_pairs is not None:
+            check_condition(constraints.cannot_link is not None, "dual_pairs requires cannot_link")
+            dual_pairs = check_index_array(self.dual_pairs, (None, 2), n_samples, "dual_pairs")
+            duals = check_float_array(self.group_duals, dual_pairs.shape, "group_duals")
+            constraints = replace(constraints, group_duals=(dual_pairs, duals))
+            relaxations += (GroupRelaxation,)
+        elif _is_relaxed(constraints.cannot_link, self.cannot_link_pairs):
             relaxations += (CannotLinkRelaxation,)
         node_weights = None
         if first_occurrences is not None:
@@ -232,6 +267,8 @@ class CorrelationSpec(ProblemSpec):
             "modularity requires a graph, threshold=0, absent=0 and a resolution in its range, got "
             f"affinity={self.affinity!r}, {threshold=}, {absent=} and {resolution=}",
         )
+        if self.is_directed:
+            return OriginalDirectedModularityProblem(pairs, resolution, constraints, relaxations)
         matrix = X if self.affinity == "precomputed" else None
         original = OriginalModularityProblem(pairs, matrix, resolution, constraints, relaxations)
         if self.rounds_integers:

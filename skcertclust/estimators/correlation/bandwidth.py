@@ -50,7 +50,7 @@ _NOISE_SAMPLE_OFFSET = 60
 _MIN_Z_SCORES = np.array([2.0, 4.0])
 
 # With one cluster, gamma is 1 / diameter**2, and pairs within twice the diameter are matches.
-_ONE_CLUSTER_THRESHOLD = math.exp(-4.0)
+ONE_CLUSTER_THRESHOLD = math.exp(-4.0)
 
 # The fractions of pairs above the candidate cosine thresholds, by distance from 1/8. In high
 # dimensions many candidates tie, and the first then suits a moderate number of clusters.
@@ -198,7 +198,7 @@ def choose_rbf_parameters(
     candidates = _evaluate_candidates(distances, None if isinstance(threshold, str) else threshold)
     gamma = _select_gamma(candidates)
     if threshold == "auto" and not _has_clusters(distances, _get_best_silhouettes(candidates)):
-        gamma, threshold = 1.0, _ONE_CLUSTER_THRESHOLD
+        gamma, threshold = 1.0, ONE_CLUSTER_THRESHOLD
     gamma = gamma / scale / scale
     if not 1e-300 < gamma < 1e300:
         raise ValueError(

@@ -5,15 +5,20 @@ from functools import partial
 from typing import Any, Self
 
 import numpy as np
+from scipy import sparse
 from sklearn.base import ClusterMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from ..._utils.labels import renumber_by_appearance
 from ..._utils.threads import manage_threads
 from ..._utils.typing import Array, Matrix
 from ...certificate import Certificate
 from ...certificate.correlation.spec import COMPONENT_AFFINITY, CorrelationSpec
+from ...problems.column_names import get_column_names
 from ...problems.correlation import affinity, features
+from ...problems.correlation.directed_modularity import read_arcs
+from ...problems.correlation.graphs import get_graph_library
 from ...problems.correlation.modularity import OriginalModularityProblem
 from ...problems.correlation.original import OriginalCorrelationProblem
 from ...problems.correlation.presolve import OmittedPairError
@@ -21,24 +26,27 @@ from ...problems.correlation.similarity_validation import (
     check_finite_entries,
     check_unmasked,
     drop_repeated_names,
+    is_dataframe,
 )
 from ...problems.lazy_arrays import load_into_memory
 from ...problems.sample_errors import name_samples
 from ...problems.sample_validation import check_samples, sum_integer_duplicates
 from ...solvers.correlation.cannot_link_search import solve
+from ...solvers.correlation.heuristics.iterated_search import select_better_regions
 from ...solvers.correlation.postsolve import postsolve_labels
+from ...solvers.correlation.solve import improve_labels
 from ...solvers.method import SolverOptions
 from ...solvers.result import SolveResult
 from ..alignment import get_sample_index
 from ..base import BaseCertifiedEstimator, FitPlan
-from ..input_checks import check_matrix_type, warn_if_symmetric
+from ..input_checks import check_matrix_type, warn_if_symmetric, warn_if_unscaled
 from ..label_encoding import encode_labels
 from ..links import find_sample_ids, parse_links
 from ..param_validation import CORRELATION_CONSTRAINTS, validate_parameters
 from ..warm_start import check_previous_proof, has_same_data
-from .bandwidth import choose_cosine_threshold, choose_rbf_parameters
+from .bandwidth import ONE_CLUSTER_THRESHOLD, choose_cosine_threshold, choose_rbf_parameters
 from .forced_methods import check_kernel_components
-from .input import build_problem
+from .input import build_problem, convert_graph
 from .prediction import (
     Affinity,
     AssignmentRule,
@@ -49,6 +57,7 @@ from .prediction import (
     PrecomputedAffinity,
     ThresholdRule,
 )
+from .renumbering import assign_cluster_numbers, read_initial_labels, separate_new_samples
 from .review import compute_margins, find_disagreements, review_dense_components
 from .thresholds import resolve_resolution
 
@@ -61,6 +70,11 @@ def _can_continue(previous: Certificate, original: OriginalCorrelationProblem) -
     except ValueError:  # the labels violate a new constraint
         return False
     return True
+
+
+def _combine_labels(original: OriginalCorrelationProblem, labels: Array, preferred: Array) -> Array:
+    """Each region takes the cheaper of two feasible clusterings, or in a tie ``preferred``."""
+    return renumber_by_appearance(select_better_regions(original.sample_problem, labels, preferred))
 
 
 class SDPCorrelationClustering(ClusterMixin, BaseCertifiedEstimator):
@@ -76,14 +90,14 @@ class SDPCorrelationClustering(ClusterMixin, BaseCertifiedEstimator):
         How rows become similarities. ``"nearest_neighbors"`` is 1 where either row is among the
         other's nearest, and stays sparse. A callable takes two arrays of rows and returns their
         matrix of similarities. ``"precomputed"`` takes a square array, DataFrame or sparse matrix,
-        whole or as one triangle.
+        whole or as one triangle, or a networkx or igraph graph.
     gamma : "auto" or float, default="auto"
         The rbf similarity is ``exp(-gamma * distance**2)``. ``"auto"`` starts from 5 over the total
         variance, and moves where the silhouette is clearly better.
     n_neighbors : int, default=30
         For ``"nearest_neighbors"``. Equal rows count once and share a cluster. At most a quarter
         of the distinct rows are used.
-    threshold : "auto", "mean", "modularity" or float, default="auto"
+    threshold : "auto", "mean", "modularity", "directed-modularity" or float, default="auto"
         The similarity above which a pair is a match. ``"auto"`` is the mean similarity for
         features, except that ``"cosine"`` moves it where the silhouette is clearly better, and
         ``gamma="auto"`` lowers it to give one cluster where the rows are one Gaussian blob. It is 0
@@ -93,6 +107,8 @@ class SDPCorrelationClustering(ClusterMixin, BaseCertifiedEstimator):
         ``"modularity"`` maximizes the modularity of a graph: a pair's
         threshold is ``resolution * d[i] * d[j] / d.sum()``, with ``d`` the weighted degrees. It
         takes ``"nearest_neighbors"``, or a non-negative matrix whose diagonal holds self-loops.
+        ``"directed-modularity"`` reads ``X[i, j]`` as an arc from i to j, for up to 12,000 nodes.
+        On a directed graph object, ``"modularity"`` means that too.
     resolution : float, default=1.0
         For ``threshold="modularity"``. Higher values give smaller clusters.
     absent : "auto", "unknown" or float, default="auto"
@@ -131,7 +147,10 @@ class SDPCorrelationClustering(ClusterMixin, BaseCertifiedEstimator):
     certificate_ : Certificate
         The bound and its proof.
     labels_ : ndarray of shape (n_samples,)
-        Numbered in order of first appearance.
+        Numbered in order of first appearance, or to match ``init_labels``.
+    communities_ : list of sets
+        The clusters in the order of their labels: sets of nodes for a graph, of index labels for a
+        DataFrame, or else of row numbers.
     n_clusters_ : int
         The number of clusters found.
     proven_ : ndarray of shape (n_samples,)
@@ -139,13 +158,14 @@ class SDPCorrelationClustering(ClusterMixin, BaseCertifiedEstimator):
     margins_ : ndarray of shape (n_samples,)
         How much the objective rises if the sample alone moves to the best other cluster that the
         constraints allow, or to a new one. A small value marks an uncertain label. A must-link
-        group moves as one. Infinite for a singleton that may join no cluster.
+        group moves as one. With sparse input, only clusters with which it has a stored pair count.
+        Infinite for a singleton that can join no cluster.
     disagreements_ : sparse array of shape (n_samples, n_samples)
         The weights of the stored pairs that the clustering overrules, in the upper triangle:
         positive for a match that it separates, negative for a non-match that it joins.
     gamma_ : float or None
         The ``gamma`` used, for the rbf affinity.
-    threshold_ : float or "modularity"
+    threshold_ : float or str
         The threshold used.
     absent_ : float
         The similarity used for pairs that are not stored, in `fit` and in `predict`.
@@ -163,6 +183,7 @@ class SDPCorrelationClustering(ClusterMixin, BaseCertifiedEstimator):
     ([0, 0, 1], 1.0)
     """
 
+    _cluster_numbers: Array
     _disagreements: Any
     _lazy_attributes = ("_disagreements",)
 
@@ -206,7 +227,7 @@ class SDPCorrelationClustering(ClusterMixin, BaseCertifiedEstimator):
     ) -> tuple[Any, dict[str, Any], Affinity]:
         """Return the data to certify, arguments of `build_problem`, and predict's affinity."""
         if self.affinity == "precomputed":
-            similarity = PrecomputedAffinity(get_sample_index(X))
+            similarity = PrecomputedAffinity(self._sample_ids if is_dataframe(X) else None)
             X = similarity.align_columns(X)
             validate_data(self, drop_repeated_names(X), skip_check_array=True)
             return X, {}, similarity
@@ -235,6 +256,8 @@ class SDPCorrelationClustering(ClusterMixin, BaseCertifiedEstimator):
                 threshold = choose_cosine_threshold(X_fit, rng)
         elif isinstance(self.gamma, str):
             gamma, threshold = choose_rbf_parameters(X_fit, threshold, rng)
+            if threshold == ONE_CLUSTER_THRESHOLD != self.threshold:
+                warn_if_unscaled(X, get_column_names(original))
         else:
             gamma = float(self.gamma)
         arguments = {"affinity": self.affinity, "gamma": gamma, "threshold": threshold}
@@ -247,6 +270,7 @@ class SDPCorrelationClustering(ClusterMixin, BaseCertifiedEstimator):
         *,
         must_link: Any = None,
         cannot_link: Any = None,
+        init_labels: Any = None,
         **params: Any,
     ) -> Self:
         """Cluster the samples, and prove how good the clustering is.
@@ -256,7 +280,8 @@ class SDPCorrelationClustering(ClusterMixin, BaseCertifiedEstimator):
         Parameters
         ----------
         X : {array-like, sparse matrix} of shape (n_samples, n_features) or (n_samples, n_samples)
-            Rows of features, or precomputed similarities.
+            Rows of features, or precomputed similarities. Rows of a graph follow its node order.
+            Its weights are the edge attribute ``"weight"``, or 1, and parallel edges add up.
         y : ignored
             Not used; present for consistency with scikit-learn's API.
         must_link, cannot_link : array-like, sparse matrix or tuple of these, default=None
@@ -265,6 +290,11 @@ class SDPCorrelationClustering(ClusterMixin, BaseCertifiedEstimator):
             :func:`links_from_pairs`. A tuple applies all of its items. The certificate then holds
             among the clusterings that obey them. A Series or DataFrame is matched to the index of
             ``X``. If ``X`` has none, it is read by position, and its index must ascend.
+            A dict is matched likewise, and both are matched to the nodes of a graph.
+        init_labels : array-like of shape (n_samples,), default=None
+            Cluster numbers to start from, with None or NaN for new samples. Each cluster takes the
+            number of the old cluster that it overlaps most, and the others take higher numbers
+            than any old one. So ``labels_`` may skip numbers.
         **params : dict
             Metadata for the callbacks that request it, such as ``X_val``. It requires
             ``sklearn.set_config(enable_metadata_routing=True)``.
@@ -275,46 +305,73 @@ class SDPCorrelationClustering(ClusterMixin, BaseCertifiedEstimator):
             The fitted estimator.
         """
         return self._run_fit(
-            CORRELATION_CONSTRAINTS, X, y, params, must_link=must_link, cannot_link=cannot_link
+            CORRELATION_CONSTRAINTS,
+            X,
+            y,
+            params,
+            must_link=must_link,
+            cannot_link=cannot_link,
+            init_labels=init_labels,
         )
 
     def _plan_fit(
         self, X: Any, options: SolverOptions, rng: np.random.Generator, **fit_params: Any
     ) -> FitPlan:
-        X = load_into_memory(X, "X")
+        self._sample_ids, init_labels = (
+            get_sample_index(X := load_into_memory(X, "X")),
+            fit_params.pop("init_labels"),
+        )
+        requested, node_names = self.threshold, None
+        if self.affinity == "precomputed":
+            X, requested, node_names = convert_graph(X, requested)
         check_matrix_type(X, "X")
-        resolution = resolve_resolution(self.resolution, self.threshold, self.absent, self.affinity)
+        resolution = resolve_resolution(self.resolution, requested, self.absent, self.affinity)
         # "auto" parameters come from a random subsample, which a warm start must draw again.
         if (previous := self._get_previous_certificate()) is None:
             self._subsample_rng = deepcopy(rng)
         data, arguments, self._similarity = self._prepare_affinity(
             X, deepcopy(self._subsample_rng) if previous else rng
         )
-        threshold = arguments.pop("threshold", self.threshold)
+        threshold = arguments.pop("threshold", requested)
         if threshold == "auto" and self.affinity != "precomputed":
             threshold = "mean"
         similarity = self._similarity
-        links = parse_links(np.shape(data)[0], get_sample_index(X), **fit_params)
+        links = parse_links(n_samples := np.shape(data)[0], self._sample_ids, **fit_params)
+        old_numbers = (
+            None
+            if init_labels is None
+            else read_initial_labels(init_labels, n_samples, self._sample_ids)
+        )
         if isinstance(similarity, KernelAffinity) and not links:
             check_kernel_components(similarity, threshold, options.method)
         if isinstance(similarity, KNeighborsAffinity):
             options.budget.search_work = similarity.estimate_graph_work()
+        arguments |= {"node_names": node_names, "deadline": options.budget.clock_deadline}
         spec, original = build_problem(
             data, threshold, self.absent, links, resolution=resolution, **arguments
         )
         self.gamma_ = spec.gamma
-        self.threshold_ = spec.threshold if resolution is None else "modularity"
+        self.threshold_ = spec.threshold if resolution is None else requested
         absent = 0.0 if isinstance(similarity, KernelAffinity | KNeighborsAffinity) else spec.absent
         self.absent_ = spec.threshold if absent is None else absent
 
-        start = previous_labels = None
+        start_labels = None
         if previous and _can_continue(previous, original):
             options.context.previous_proof = check_previous_proof(previous, original)
-            previous_labels = previous.labels.copy()
-            start = original.to_point_labels(previous_labels)
+            start_labels = previous.labels.copy()
+        if old_numbers is not None:
+            initial = improve_labels(
+                original, separate_new_samples(old_numbers), rng, options.budget.clock_deadline
+            )
+            start_labels = (
+                initial
+                if start_labels is None
+                else _combine_labels(original, start_labels, initial)
+            )
+        start = None if start_labels is None else original.to_point_labels(start_labels)
         return FitPlan(
             partial(solve, original, options, rng, start),
-            partial(self._build_fitted_attributes, data, spec, original, previous_labels),
+            partial(self._build_fitted_attributes, data, spec, original, start_labels, old_numbers),
         )
 
     def _build_fitted_attributes(
@@ -322,36 +379,56 @@ class SDPCorrelationClustering(ClusterMixin, BaseCertifiedEstimator):
         data: Any,
         spec: CorrelationSpec,
         original: OriginalCorrelationProblem,
-        previous_labels: Array | None,
+        start_labels: Array | None,
+        old_numbers: Array | None,
         result: SolveResult,
     ) -> dict[str, Any]:
         labels = postsolve_labels(original, result.state.incumbent)
+        if start_labels is not None:
+            labels = _combine_labels(original, labels, start_labels)
         objective = original.compute_objective(labels)
-        if previous_labels is not None:
-            previous_objective = original.compute_objective(previous_labels)
-            if previous_objective <= objective:
-                labels, objective = previous_labels, previous_objective
         certificate = result.build_certificate(spec, labels, objective)
         if spec.affinity == COMPONENT_AFFINITY:
             margins, disagreements = review_dense_components(original, labels, data, spec.threshold)
         else:
             # A kernel's disagreements can be far larger than X, so they are computed on first use.
             is_kernel = isinstance(self._similarity, KernelAffinity)
-            margins = compute_margins(original, labels)
+            is_sparse = self._similarity.is_sparse or (sparse.issparse(data) and not is_kernel)
+            margins = compute_margins(original, labels, is_sparse)
             disagreements = None if is_kernel else find_disagreements(original, labels)
-        rule: AssignmentRule = ThresholdRule(spec.threshold, self.absent_)
+        rule: AssignmentRule | None = ThresholdRule(spec.threshold, self.absent_)
+        if spec.is_directed:  # the problem stores every pair, but only the arcs are the user's
+            assert disagreements is not None
+            is_arc = read_arcs(data).astype(bool)
+            rule, disagreements = None, disagreements * (is_arc + is_arc.T)
         if isinstance(original, OriginalModularityProblem):
             fractions = np.bincount(labels, original.degree_fractions)
             rule = ModularityRule(original.resolution, original.total_degree, fractions)
+        numbers = (
+            np.arange(labels.max() + 1)
+            if old_numbers is None
+            else assign_cluster_numbers(labels, old_numbers)
+        )
         return {
             "certificate_": certificate,
-            "labels_": labels,
-            "n_clusters_": int(labels.max()) + 1,
+            "labels_": numbers[labels],
+            "_cluster_numbers": numbers,
+            "n_clusters_": len(numbers),
             "proven_": np.array(certificate.proven),
             "margins_": margins,
             "_disagreements": disagreements,
             "_assignment_rule": rule,
         }
+
+    @property
+    def communities_(self) -> list[set[Any]]:
+        check_is_fitted(self, "certificate_")
+        labels, ids = self.certificate_.labels, self._sample_ids
+        ids = range(len(labels)) if ids is None else ids.tolist()
+        communities: list[set[Any]] = [set() for _ in self._cluster_numbers]
+        for sample, label in zip(ids, labels.tolist()):
+            communities[label].add(sample)
+        return [communities[label] for label in np.argsort(self._cluster_numbers)]
 
     @property
     def disagreements_(self) -> Matrix:
@@ -381,6 +458,12 @@ class SDPCorrelationClustering(ClusterMixin, BaseCertifiedEstimator):
             The cluster, or -1 where no total weight is positive.
         """
         check_is_fitted(self, "certificate_")
+        if self._assignment_rule is None or get_graph_library(X):
+            raise ValueError(
+                "predict takes the similarities of new samples to the training samples, which "
+                "neither a graph object nor directed modularity has. Fit the extended graph, with "
+                "init_labels to keep the cluster numbers."
+            )
         X = load_into_memory(X, "X")
         if isinstance(self._similarity, PrecomputedAffinity):
             X = drop_repeated_names(self._similarity.align_columns(X))
@@ -391,8 +474,8 @@ class SDPCorrelationClustering(ClusterMixin, BaseCertifiedEstimator):
         original, X = X, check_samples(X, self, reset=False)
         if self._similarity.uses_distances:
             X = features.add_residuals(original, X)
-        labels = self.certificate_.labels
-        return self._similarity.predict_labels(X, labels, self._assignment_rule)
+        labels = self._similarity.predict_labels(X, self.certificate_.labels, self._assignment_rule)
+        return np.r_[self._cluster_numbers, -1][labels]
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -423,9 +506,10 @@ def certify_correlation(
     Parameters
     ----------
     S : {array-like, sparse matrix} of shape (n_samples, n_samples)
-        Precomputed similarities.
+        Precomputed similarities, or a networkx or igraph graph.
     labels : array-like of shape (n_samples,)
-        Labels of any hashable type. They must obey the constraints. A Series is matched to ``S``
+        Labels of any hashable type, or an iterable of sets of samples, or an object with a
+        ``membership``. They must obey the constraints. A Series or dict is matched to ``S``
         as the constraints are. -1 on several rows is an error, since it usually means noise,
         unless the only other label is 1.
     threshold, resolution, absent
@@ -442,14 +526,20 @@ def certify_correlation(
         better one, that is in ``best_labels`` and ``best_objective``.
     """
     options, rng = validate_parameters("certify_correlation", CORRELATION_CONSTRAINTS, locals())
-    S = load_into_memory(S, "S")
-    check_matrix_type(S, "S")
+    sample_index = get_sample_index(S := load_into_memory(S, "S"))
     with manage_threads(), name_samples(find_sample_ids(S, must_link, cannot_link)):
-        links = parse_links(np.shape(S)[0], get_sample_index(S), must_link, cannot_link)
+        S, threshold, node_names = convert_graph(S, threshold)
+        check_matrix_type(S, "S")
+        links = parse_links(np.shape(S)[0], sample_index, must_link, cannot_link)
         resolved = resolve_resolution(resolution, threshold, absent)
         arguments = S, threshold, absent, links
-        spec, original = build_problem(*arguments, resolution=resolved)
-        labels = encode_labels(labels, len(original.point_of_sample), get_sample_index(S))
+        spec, original = build_problem(
+            *arguments,
+            resolution=resolved,
+            node_names=node_names,
+            deadline=options.budget.clock_deadline,
+        )
+        labels = encode_labels(labels, len(original.point_of_sample), sample_index)
         try:
             objective = original.compute_objective(labels)
         except OmittedPairError:

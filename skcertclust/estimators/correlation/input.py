@@ -9,8 +9,10 @@ from ..._utils.chunks import iter_row_chunks
 from ..._utils.labels import downcast_integers
 from ..._utils.typing import Matrix
 from ...certificate.correlation.spec import COMPONENT_AFFINITY, CorrelationSpec
+from ...certificate.link_fields import read_links
 from ...problems.column_names import get_column_names
 from ...problems.correlation import similarity_validation
+from ...problems.correlation.graphs import get_graph_library, get_node_names, read_graph
 from ...problems.correlation.original import OriginalCorrelationProblem
 from ...problems.correlation.similarity_validation import (
     AsymmetryError,
@@ -19,10 +21,24 @@ from ...problems.correlation.similarity_validation import (
     reorder_columns,
 )
 from ...problems.integer_residuals import MAX_EXACT_INTEGER
-from ...problems.links import count_group_pairs
-from .cannot_link_pairs import compute_pair_limit, select_cannot_link_pairs
+from ...solvers.correlation.group_matching import find_group_duals, may_need_duals
 from .dense_components import needs_omitted_pairs, read_component_pairs
 from .thresholds import resolve_absent, resolve_threshold, warn_if_threshold_is_max_score
+
+
+def convert_graph(
+    X: Any, threshold: float | str
+) -> tuple[Any, float | str, tuple[str, ...] | None]:
+    """A graph's matrix, the threshold that is meant for it, and its nodes' names."""
+    if not get_graph_library(X):
+        return X, threshold, None
+    graph = read_graph(X)
+    is_directed = graph.is_directed and threshold == "modularity"
+    return (
+        graph.matrix,
+        "directed-modularity" if is_directed else threshold,
+        get_node_names(graph.nodes),
+    )
 
 
 def _check_float_precision(data: Any) -> None:
@@ -40,13 +56,13 @@ def _check_float_precision(data: Any) -> None:
 def _describe_asymmetric_graph(S: Matrix, i: int, j: int) -> str:
     return (
         "threshold='modularity' requires a symmetric or triangular matrix. Got "
-        f"S[{i}, {j}] = {S[i, j]} and S[{j}, {i}] = {S[j, i]}. If S is a directed graph, its "
-        "modularity is not supported yet. If it is undirected, pass S.maximum(S.T) for a sparse "
+        f"S[{i}, {j}] = {S[i, j]} and S[{j}, {i}] = {S[j, i]}. If S is a directed graph, set "
+        "threshold='directed-modularity'. If it is undirected, pass S.maximum(S.T) for a sparse "
         "matrix, or numpy.maximum(S, S.T)."
     )
 
 
-def _read_graph(data: Any) -> tuple[Matrix, float | None]:
+def _read_adjacency(data: Any) -> tuple[Matrix, float | None]:
     """As `read_similarity`, which would also read the arcs of a directed graph as edges."""
     S = similarity_validation.check_matrix(data)[1]
     try:
@@ -63,19 +79,18 @@ def _read_graph(data: Any) -> tuple[Matrix, float | None]:
 
 
 def _build_constrained_problem(
-    spec: CorrelationSpec, data: Any, pairs: Matrix, *arguments: Any
+    spec: CorrelationSpec, deadline: float, data: Any, pairs: Matrix, *arguments: Any
 ) -> tuple[CorrelationSpec, OriginalCorrelationProblem]:
-    """Call `build_problem_from_edges`, after relaxing cannot-link groups with too many pairs."""
-    groups, max_pairs = spec.cannot_link, compute_pair_limit(pairs)
-    if groups is not None and count_group_pairs(groups) > max_pairs:
-        unconstrained = replace(spec, cannot_link=None)
-        selected = select_cannot_link_pairs(
-            unconstrained.build_problem_from_edges(data, pairs.copy(), *arguments),
-            groups,
-            max_pairs,
+    """Call `build_problem_from_edges`, after finding duals for any large cannot-link groups."""
+    if spec.cannot_link is not None and may_need_duals(spec.cannot_link):
+        links, unlinked = (
+            read_links(spec, len(spec.cannot_link)),
+            replace(spec, must_link=None, cannot_link=None, cannot_link_pairs=None),
         )
-        if selected is not None:
-            spec = replace(spec, cannot_link_pairs=downcast_integers(selected))
+        relaxed = unlinked.build_problem_from_edges(data, pairs.copy(), *arguments)
+        if result := find_group_duals(relaxed.sample_problem, links, deadline):
+            spec = replace(spec, dual_pairs=downcast_integers(result[0]), group_duals=result[1])
+        del relaxed
     return spec, spec.build_problem_from_edges(data, pairs, *arguments)
 
 
@@ -90,14 +105,22 @@ def build_problem(
     resolution: float | None = None,
     neighbor_graph: Matrix | None = None,
     may_omit_pairs: bool = True,
+    node_names: tuple[str, ...] | None = None,
+    deadline: float = np.inf,
 ) -> tuple[CorrelationSpec, OriginalCorrelationProblem]:
     """``links`` comes from `parse_links`, and any ``neighbor_graph`` from `build_neighbor_graph`.
 
-    ``may_omit_pairs`` allows a `ComponentRestriction`.
+    ``may_omit_pairs`` allows a `ComponentRestriction`. The search for the duals of cannot-link
+    groups ends at ``deadline``.
     """
     arguments = data, threshold, absent, links
     spec = CorrelationSpec(affinity, gamma, n_neighbors, None, 0.0, None, None, None)
-    spec = replace(spec, merges_duplicates=affinity == "nearest_neighbors")
+    spec = replace(
+        spec,
+        merges_duplicates=affinity == "nearest_neighbors",
+        resolution=resolution,
+        is_directed=threshold == "directed-modularity",
+    )
     if affinity == "precomputed" and resolution is None:
         _check_float_precision(data)
     may_omit_pairs &= affinity == "precomputed" and "must_link" not in links and resolution is None
@@ -106,9 +129,11 @@ def build_problem(
     if may_omit_pairs and (restricted := read_component_pairs(data, threshold)):
         pairs, absent_score, threshold = restricted
         spec, max_score = replace(spec, affinity=COMPONENT_AFFINITY), absent_score or -np.inf
-    elif affinity == "precomputed":
+    elif affinity == "precomputed" and not spec.is_directed:
         pairs, absent_score = (
-            read_similarity(data, None, strict=True) if resolution is None else _read_graph(data)
+            read_similarity(data, None, strict=True)
+            if resolution is None
+            else _read_adjacency(data)
         )
     elif neighbor_graph is not None:
         pairs, absent_score = read_similarity(neighbor_graph, 0.0)
@@ -128,11 +153,11 @@ def build_problem(
     threshold = resolve_threshold(threshold, scores, pairs.nnz, n_absent, absent_score, error)
     if spec.affinity == "precomputed" and abs(threshold) >= MAX_EXACT_INTEGER / 2:
         read_similarity(data, None, threshold=threshold)  # rejects integers that it would cancel
-    spec = replace(spec, threshold=threshold, resolution=resolution, **links)
+    spec = replace(spec, threshold=threshold, **links)
     names = get_column_names(reorder_columns(data) if affinity == "precomputed" else data)
-    spec = replace(spec, n_features=np.shape(data)[1], feature_names=names)
+    spec = replace(spec, n_features=np.shape(data)[1], feature_names=names or node_names)
     spec, original = _build_constrained_problem(
-        spec, data, pairs, absent_score, error, first_occurrences
+        spec, deadline, data, pairs, absent_score, error, first_occurrences
     )
     if spec.affinity == COMPONENT_AFFINITY and needs_omitted_pairs(original):
         return build_problem(*arguments, may_omit_pairs=False)

@@ -21,7 +21,8 @@ def _compute_point_margins(
 ) -> Array:  # fmt: skip
     """The margins (n_points,). ``groups`` holds the CSR indices of each point's cannot-link groups.
 
-    ``ranking`` sorts the clusters, best first, for a point that has no stored pair with them.
+    ``ranking`` sorts the clusters, best first, for a point that has no stored pair with them. If it
+    is empty, such moves do not count.
     """
     n_clusters, occupied = len(cluster_weights), {-1}
     for i in range(len(labels)):
@@ -30,7 +31,7 @@ def _compute_point_margins(
     first_free = np.zeros(groups.max() + 1 if len(groups) else 0, dtype=np.int64)  # in ranking
     for group in groups:
         while (
-            first_free[group] < n_clusters
+            first_free[group] < len(ranking)
             and group * n_clusters + ranking[first_free[group]] in occupied
         ):
             first_free[group] += 1
@@ -81,23 +82,34 @@ def _to_user_units(values: Array, original: OriginalCorrelationProblem) -> Array
     return np.ldexp(values * mantissa, exponent)
 
 
-def _compute_problem_margins(problem: CorrelationProblem, groups: Matrix, labels: Array) -> Array:
+def _compute_problem_margins(
+    problem: CorrelationProblem, groups: Matrix, labels: Array, is_sparse: bool = False
+) -> Array:
     cluster_weights = np.bincount(labels, problem.node_weights)
     ranking = np.argsort(-problem.default_weight * cluster_weights)
+    if is_sparse and problem.default_weight <= 0.0:  # all singletons would tie at an unscored pair
+        ranking = ranking[:0]
     return _compute_point_margins(
         *problem.arrays, groups.indptr, groups.indices, labels, cluster_weights, ranking
     )
 
 
-def compute_margins(original: OriginalCorrelationProblem, labels: Array) -> Array:
-    """The rise of the objective (n_samples,) if a sample, with its must-link group, moves."""
+def compute_margins(
+    original: OriginalCorrelationProblem, labels: Array, is_sparse: bool = False
+) -> Array:
+    """The rise of the objective (n_samples,) if a sample, with its must-link group, moves.
+
+    With ``is_sparse``, it moves only to a new cluster, or to one with which it has a stored pair.
+    """
     problem, points = original.sample_problem, original.point_of_sample
     groups = build_cannot_link_membership(original)
     if original.problem.n_points < len(points):
         problem, labels = problem.contract_groups(points)[0], original.to_point_labels(labels)
     else:  # must-link groups of one sample still reorder the points
         groups, points = groups[points], np.arange(len(points))
-    return _to_user_units(_compute_problem_margins(problem, groups, labels)[points], original)
+    return _to_user_units(
+        _compute_problem_margins(problem, groups, labels, is_sparse)[points], original
+    )
 
 
 def find_disagreements(original: OriginalCorrelationProblem, labels: Array) -> Matrix:

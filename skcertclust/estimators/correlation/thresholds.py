@@ -13,26 +13,31 @@ from ..input_checks import warn_caller
 # from 0.02 to 0.2, it gave the best mean pairwise F1 on the linkage benchmark.
 _ABSENT_WEIGHT_FRACTION = 0.05
 
+MODULARITY_THRESHOLDS = "modularity", "directed-modularity"
+
 
 def resolve_resolution(
     resolution: float, threshold: float | str, absent: float | str, affinity: object = "precomputed"
 ) -> float | None:
     """The resolution of modularity, or None for another threshold. Rejects conflicting values."""
-    if threshold != "modularity":
+    if threshold not in MODULARITY_THRESHOLDS:
         if resolution != 1.0:
             raise ValueError(
                 f"{resolution=} requires threshold='modularity'. Got {threshold=}. With another "
                 "threshold, raise the threshold to get smaller clusters."
             )
         return None
-    if affinity in ("rbf", "cosine"):
+    if affinity in ("rbf", "cosine") or (
+        affinity == "nearest_neighbors" and threshold != "modularity"
+    ):
         raise ValueError(
-            f"threshold='modularity' requires a graph. Got {affinity=}. Use "
-            "affinity='precomputed' for an adjacency matrix, or 'nearest_neighbors' for features."
+            f"{threshold=} requires a graph. Got {affinity=}. Use "
+            "affinity='precomputed' for an adjacency matrix, or 'nearest_neighbors' with "
+            "threshold='modularity' for features."
         )
     if absent not in ("auto", 0):
         raise ValueError(
-            "threshold='modularity' requires absent='auto' or 0, since a pair that is not stored "
+            f"{threshold=} requires absent='auto' or 0, since a pair that is not stored "
             f"is not an edge. Got {absent=}."
         )
     return float(resolution)
@@ -50,7 +55,7 @@ def resolve_threshold(
     if not isinstance(threshold, str):
         return float(threshold)
     total, default_score = n_scores + n_absent, absent if absent and n_absent else 0.0
-    if threshold == "modularity" or not total:  # modularity subtracts a threshold for each pair
+    if threshold in MODULARITY_THRESHOLDS or not total:  # each pair has a threshold of its own
         return 0.0
     low, high = (default_score, default_score) if n_absent else (math.inf, -math.inf)
     mean, is_integral = default_score * (n_absent / total), default_score.is_integer()
@@ -69,7 +74,7 @@ def resolve_threshold(
             "threshold='auto' requires integer similarities, some of them negative. Got "
             f"{'integers' if is_integral else 'non-integers'} within [{low:g}, {high:g}]. "
             "Set threshold=0 for log-odds, 0.5 for probabilities, 'modularity' for the adjacency "
-            "matrix of a graph, or 'mean' for kernels."
+            "matrix of a graph, or 'mean' for kernels and correlation matrices."
         )
     return 0.0
 

@@ -14,7 +14,7 @@ from ..._utils.typing import Array
 from .problem import CorrelationProblem
 
 
-def _iter_digits(values: Array) -> Iterator[tuple[Array, int]]:
+def iter_digits(values: Array) -> Iterator[tuple[Array, int]]:
     """Integer arrays and exponents such that ``values = sum(digits * 2**exponent)``.
 
     The magnitudes of each array sum to less than 2**52.
@@ -41,7 +41,7 @@ class ExactModularityCosts:
         self._levels = [
             (digits, np.bincount(first, digits) + digits[-n_nodes:], exponent)
             for term in weight_terms
-            for digits, exponent in _iter_digits(term)
+            for digits, exponent in iter_digits(term)
         ]
         self._min_exponent = min(exponent for *_, exponent in self._levels)
         self._first, self._second, self._resolution = first, second, Fraction(resolution)

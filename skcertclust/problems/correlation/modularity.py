@@ -55,13 +55,21 @@ def _round_cost(value: Fraction) -> float:
     return _round_up(value) if value < sys.float_info.min else _round_down(value)
 
 
-def _check_edge_weights(first: Array, second: Array, weights: Array) -> None:
+def check_edge_weights(first: Array, second: Array, weights: Array) -> None:
     if (is_invalid := ~(np.isfinite(weights) & (weights >= 0.0))).any():
         index = is_invalid.argmax()
         raise ValueError(
             "threshold='modularity' requires finite, non-negative edge weights, on the diagonal "
             f"too. Got {weights[index]} for the pair ({first[index]}, {second[index]}). For signed "
             "weights, use threshold=0."
+        )
+
+
+def check_total_weight(total: Fraction) -> None:
+    if total > sys.float_info.max:
+        raise ValueError(
+            "The sum of the edge weights is too large for float64. Divide them by a constant, "
+            "which does not change the modularity."
         )
 
 
@@ -85,7 +93,41 @@ def _scale_edge_weights(first: Array, weights: Array, n_nodes: int) -> tuple[Arr
     return scaled / divisor, divisor * Fraction(2) ** exponent, max_weight < MAX_EXACT_INTEGER
 
 
-class OriginalModularityProblem(OriginalCorrelationProblem):
+class BaseModularityProblem(OriginalCorrelationProblem):
+    """Modularity is ``_modularity_unit`` times the joined weights plus ``_diagonal_sum``.
+
+    ``_sum_error`` bounds the error of that sum. ``_uncertain_rows`` have a weight of unknown sign.
+    """
+
+    _modularity_unit: Fraction
+    _diagonal_sum: float
+    _sum_error: float
+    _uncertain_rows: Array
+
+    def to_user_bound(self, bound: float, safety_factor: float) -> float:
+        return _round_down(Fraction(super().to_user_bound(bound, safety_factor)) * self.weight_unit)
+
+    def to_user_cost(self, cost: float) -> float:
+        return _round_cost(Fraction(cost) * self.weight_unit) if math.isfinite(cost) else cost
+
+    def compute_component_errors(self, costs: Array, safety_factor: float) -> Array:
+        """Infinite where an uncertain sign could change the component, and else 0 at cost 0."""
+        if not self.input_error:
+            return np.zeros(len(costs))
+        errors = 2.0 * safety_factor * self.input_error * (costs > 0.0)
+        errors[self.component_of_sample[self._uncertain_rows]] = np.inf
+        return errors
+
+    def compute_modularity_bounds(self, labels: Array, lower_bound: float) -> tuple[float, float]:
+        """The modularity of ``labels``, and the upper bound that ``lower_bound`` implies."""
+        positive_sum = 0.5 * math.fsum(self.sample_problem.compute_positive_degrees())
+        offset = Fraction(positive_sum) + Fraction(self._diagonal_sum)
+        gain = offset - Fraction(self.sample_problem.compute_cost(labels))
+        max_gain = offset + Fraction(self._sum_error) - Fraction(lower_bound) / self.weight_unit
+        return float(self._modularity_unit * gain), _round_up(self._modularity_unit * max_gain)
+
+
+class OriginalModularityProblem(BaseModularityProblem):
     """``pairs`` is the symmetric CSR adjacency matrix without its diagonal, and is overwritten.
 
     ``matrix`` is the user's precomputed matrix, if any, whose diagonal holds the self-loops. A
@@ -100,18 +142,14 @@ class OriginalModularityProblem(OriginalCorrelationProblem):
         nodes = np.arange(n_nodes, dtype=np.int32)
         first, second = np.r_[np.repeat(nodes, row_counts), nodes], np.r_[pairs.indices, nodes]
         weights = np.r_[pairs.data, np.zeros(n_nodes) if matrix is None else read_diagonal(matrix)]
-        _check_edge_weights(first, second, weights)
+        check_edge_weights(first, second, weights)
         residuals = None if matrix is None else read_residuals(matrix, first, second, weights)
         weight_terms = [weights] if residuals is None else [weights, residuals]
         weights, unit, is_integral = _scale_edge_weights(first, weights, n_nodes)
         is_integral &= residuals is None or not residuals.any()
         degrees = _compute_degrees(first, weights, n_nodes)
         total, node_weights = math.fsum(degrees), np.ceil(degrees)
-        if unit * Fraction(total * (1.0 + resolution)) > sys.float_info.max:
-            raise ValueError(
-                "The sum of the edge weights is too large for float64. Divide them by a constant, "
-                "which does not change the modularity."
-            )
+        check_total_weight(unit * Fraction(total * (1.0 + resolution)))
         self.resolution, self.total_degree = resolution, float(unit * Fraction(total))
         total = total or 1.0  # without edges, every weight and every modularity is 0
         self.degree_fractions = degrees / total
@@ -168,25 +206,3 @@ class OriginalModularityProblem(OriginalCorrelationProblem):
     def compute_trivial_cost(self) -> float:
         singletons = np.arange(self.sample_problem.n_points)
         return self._refine_cost(super().compute_trivial_cost(), singletons)
-
-    def to_user_bound(self, bound: float, safety_factor: float) -> float:
-        return _round_down(Fraction(super().to_user_bound(bound, safety_factor)) * self.weight_unit)
-
-    def to_user_cost(self, cost: float) -> float:
-        return _round_cost(Fraction(cost) * self.weight_unit) if math.isfinite(cost) else cost
-
-    def compute_component_errors(self, costs: Array, safety_factor: float) -> Array:
-        """Infinite where an uncertain sign could change the component, and else 0 at cost 0."""
-        if not self.input_error:
-            return np.zeros(len(costs))
-        errors = 2.0 * safety_factor * self.input_error * (costs > 0.0)
-        errors[self.component_of_sample[self._uncertain_rows]] = np.inf
-        return errors
-
-    def compute_modularity_bounds(self, labels: Array, lower_bound: float) -> tuple[float, float]:
-        """The modularity of ``labels``, and the upper bound that ``lower_bound`` implies."""
-        positive_sum = 0.5 * math.fsum(self.sample_problem.compute_positive_degrees())
-        offset = Fraction(positive_sum) + Fraction(self._diagonal_sum)
-        gain = offset - Fraction(self.sample_problem.compute_cost(labels))
-        max_gain = offset + Fraction(self._sum_error) - Fraction(lower_bound) / self.weight_unit
-        return float(self._modularity_unit * gain), _round_up(self._modularity_unit * max_gain)

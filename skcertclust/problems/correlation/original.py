@@ -12,6 +12,7 @@ from ..._utils.typing import Array, Matrix
 from ..base import OriginalProblem
 from ..error_bounds import compute_roundoff_bound
 from ..links import PairwiseConstraints
+from .group_relaxation import GroupRelaxation
 from .presolve import (
     CannotLinkSeparation,
     ForcedPairRemoval,
@@ -88,8 +89,8 @@ class OriginalCorrelationProblem(OriginalProblem):
         self.point_of_sample = constraints.point_of_row
         constraints.check_consistency()
         self._steps = [PresolveStep(rows, constraints)]
-        for relaxation in relaxations:
-            self._apply_step(relaxation)
+        steps = [self._apply_step(relaxation) for relaxation in relaxations]
+        self.group_relaxation = next((s for s in steps if isinstance(s, GroupRelaxation)), None)
         self.scaling = self._apply_step(Scaling, self._trivial_cost, self.input_error)
         if constraints.must_link is not None:
             self._apply_step(MustLinkContraction)
@@ -196,5 +197,10 @@ class OriginalCorrelationProblem(OriginalProblem):
         is_nonzero = problem.node_weights.all() and problem.pairs.data.all()
         return bool(is_nonzero) and problem.compute_cost(labels) == 0.0
 
+    @property
+    def has_duals(self) -> bool:
+        """Whether the presolved weights are reduced, and so rank partitions differently."""
+        return self.group_relaxation is not None and self.group_relaxation.has_duals
+
     def preserves_uniqueness(self) -> bool:
-        return True  # the closed form allows for the problem's uncertainty
+        return not self.has_duals  # the closed form allows for the problem's uncertainty

@@ -66,7 +66,7 @@ class ComponentRestriction(PresolveStep):
 
 
 class CannotLinkRelaxation(PresolveStep):
-    """Drops the cannot-link groups, and keeps the listed pairs, which are some of theirs."""
+    """For format versions 2 and 3: keeps the listed pairs, which are some of the groups'."""
 
     def __init__(self, problem: CorrelationProblem, constraints: PairwiseConstraints):
         super().__init__(problem, replace(constraints, cannot_link=None))

@@ -1,22 +1,24 @@
 """Local search under cannot-link groups that are too large to expand into pairs.
 
-The other solvers see a relaxation with only some of the pairs. Here a hash table from (cluster,
-group) to the point that holds that group keeps every clustering feasible.
+The other solvers see a Lagrangian relaxation, whose clusterings may be infeasible or poor. Here a
+hash table from (cluster, group) to the point that holds that group keeps every clustering feasible.
 """
 
 from dataclasses import replace
 
 import numpy as np
 from scipy import sparse
+from scipy.sparse.csgraph import connected_components
 
 from ..._utils.jit import jit_strict
 from ..._utils.typing import Array, Matrix
+from ...certificate.claims import compute_relative_gap
 from ...problems.correlation.original import OriginalCorrelationProblem
-from ...problems.correlation.presolve import CannotLinkRelaxation
-from ...problems.correlation.problem import build_csr, find_entry
+from ...problems.correlation.problem import CorrelationProblem, build_csr, find_entry
 from ..budget import read_clock
 from ..loop import SolveResult
 from ..method import SolverOptions
+from .heuristics.iterated_search import select_better_regions
 from .heuristics.multilevel_local_search import SignedGraph, build_signed_graph
 from .postsolve import postsolve_labels
 from .solve import run_initial_search, solve_from_labels
@@ -30,6 +32,9 @@ _TEMPERATURE_RANGE = 0.6, 0.1
 
 # Nearly all moves of a local search occur within this many sweeps.
 _DESCENT_SWEEPS = 4
+
+# The steps after the solver take about as long as this many repairs.
+_RESERVED_REPAIRS = 3.0
 
 # A move must gain more than this fraction of the point's positive degree, its rounding error.
 _MIN_RELATIVE_GAIN = 1e-13
@@ -124,8 +129,6 @@ def build_cannot_link_membership(original: OriginalCorrelationProblem) -> Matrix
     cannot_link, pairs = constraints.cannot_link, constraints.cannot_link_pairs
     if cannot_link is None:  # each listed pair is a group of two
         cannot_link = np.full(len(points), -1)
-    elif CannotLinkRelaxation in original.relaxations:  # the groups contain the listed pairs
-        pairs = pairs[:0]
     rows = np.flatnonzero(cannot_link >= 0)
     groups = np.r_[cannot_link[rows], len(points) + np.repeat(np.arange(len(pairs)), 2)]
     entries = np.ones(len(groups)), (points[np.r_[rows, pairs.ravel()]], groups)
@@ -166,6 +169,21 @@ def _choose_temperatures(graph: SignedGraph) -> Array:
     return scale * np.geomspace(*_TEMPERATURE_RANGE, n_sweeps)
 
 
+def build_point_problem(original: OriginalCorrelationProblem) -> CorrelationProblem:
+    """The user's weights between the points, which no step of presolve has changed."""
+    problem = original.sample_problem
+    if original.constraints.must_link is None:
+        return problem
+    return problem.contract_groups(original.point_of_sample)[0]
+
+
+def _label_matching(original: OriginalCorrelationProblem, pairs: Array) -> Array:
+    """Labels (n_points,) of the components of the matched ``pairs`` of samples."""
+    n_points, endpoints = original.problem.n_points, original.point_of_sample[pairs.T]
+    graph = sparse.csr_array((np.ones(len(pairs)), tuple(endpoints)), shape=(n_points, n_points))
+    return connected_components(graph, directed=False)[1].astype(np.int64)
+
+
 def solve(
     original: OriginalCorrelationProblem,
     options: SolverOptions,
@@ -177,9 +195,9 @@ def solve(
     ``start``, (n_points,), is a candidate incumbent.
     """
     relaxed_labels = run_initial_search(original.problem, options, rng)
-    if CannotLinkRelaxation not in original.relaxations:
+    if original.constraints.group_duals is None:
         return solve_from_labels(original, options, rng, relaxed_labels, start)
-    problem, groups = original.problem, build_cannot_link_membership(original)
+    problem, groups = build_point_problem(original), build_cannot_link_membership(original)
     graph = _drop_separated_pairs(build_signed_graph(problem), groups)
 
     def repair_labels(labels: Array) -> Array:
@@ -187,19 +205,32 @@ def solve(
         return _run_local_search(graph, groups, feasible, rng, np.empty(0))
 
     start_time, budget = read_clock(), options.budget
-    candidates, temperatures = [repair_labels(relaxed_labels)], _choose_temperatures(graph)
+    best, temperatures = repair_labels(relaxed_labels), _choose_temperatures(graph)
     repair_seconds = read_clock() - start_time
-    if budget.can_finish(repair_seconds * (1.0 + len(temperatures) / _DESCENT_SWEEPS)):
-        candidates.append(_run_local_search(graph, groups, candidates[0], rng, temperatures))
+    if budget.can_finish(2.0 * repair_seconds):
+        matched = repair_labels(_label_matching(original, original.constraints.group_duals[0]))
+        best = select_better_regions(problem, best, matched)
+    is_open = (
+        compute_relative_gap(
+            original.compute_objective(best[original.point_of_sample]),
+            original.postsolve_bound(0.0),
+        )
+        > options.gap_tol
+    )
+    if is_open and budget.can_finish(repair_seconds * (2.0 + len(temperatures) / _DESCENT_SWEEPS)):
+        best = select_better_regions(
+            problem, best, _run_local_search(graph, groups, best, rng, temperatures)
+        )
     if start is not None:
-        candidates.append(np.unique(start, return_inverse=True)[1])
-    best = np.unique(min(candidates, key=problem.compute_cost), return_inverse=True)[1]
+        best = select_better_regions(problem, best, np.unique(start, return_inverse=True)[1])
+    if budget.time_limit is not None:  # for the last repair, and for the certificate
+        budget.time_limit = max(budget.time_limit - _RESERVED_REPAIRS * repair_seconds, 0.0)
     try:
         result = solve_from_labels(original, options, rng, relaxed_labels, best)
     finally:
         if (partial_result := options.context.result) is not None:  # it is set after Ctrl-C too
             state = partial_result.state
-            labels = repair_labels(state.incumbent) if budget.can_finish(repair_seconds) else best
-            state.incumbent = min(best, labels, key=problem.compute_cost)
+            labels = repair_labels(state.incumbent) if is_open and budget.can_finish(0.0) else best
+            state.incumbent = select_better_regions(problem, labels, best)
     # The relaxation's optimum may be infeasible, and then its closed gap shows no better labels.
     return replace(result, stop_reason="stalled") if result.stop_reason == "gap_tol" else result

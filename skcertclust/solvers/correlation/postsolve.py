@@ -3,15 +3,14 @@
 from ..._utils.labels import renumber_by_appearance
 from ..._utils.typing import Array
 from ...problems.correlation.original import OriginalCorrelationProblem
-from ...problems.correlation.presolve import CannotLinkRelaxation
 from ...problems.correlation.union_find import join_partitions
 
 
 def _split_clusters(original: OriginalCorrelationProblem, point_labels: Array) -> Array:
     """The components of the positive pairs within each cluster, which cost no more."""
-    if not original.scaling.has_underflow:
+    if not (original.scaling.has_underflow or original.group_relaxation):
         return original.problem.find_components(point_labels)
-    points = original.point_of_sample  # only the unscaled weights have every sign
+    points = original.point_of_sample  # only the original weights have every sign
     components = original.free.problem.find_components(point_labels[points])
     return original.to_point_labels(join_partitions(components, points))
 
@@ -23,7 +22,7 @@ def postsolve_labels(original: OriginalCorrelationProblem, point_labels: Array) 
     """
     problem, constraints, points = original.problem, original.constraints, original.point_of_sample
     labels = _split_clusters(original, point_labels)
-    if CannotLinkRelaxation in original.relaxations:
+    if original.group_relaxation:
         singletons = points[constraints.find_group_conflicts(labels[points])[:, 1]]
         labels[singletons] = problem.n_points + singletons
         labels = _split_clusters(original, labels)

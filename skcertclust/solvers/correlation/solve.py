@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from ..._utils.labels import renumber_labels
 from ..._utils.typing import Array
 from ...certificate.correlation import edge_contraction
 from ...problems.correlation.original import OriginalCorrelationProblem
@@ -32,6 +33,7 @@ from .connected_components import ComponentDecomposition
 from .decomposition_bound import run_decomposition_bound
 from .edge_contraction import find_contractions, solve_contracted
 from .heuristics.iterated_search import find_initial_labels, run_iterated_search
+from .heuristics.multilevel_local_search import build_signed_graph, run_multilevel_search
 from .methods import (
     CLOSED_FORM,
     PORTFOLIO,
@@ -40,6 +42,7 @@ from .methods import (
     prefers_low_rank_sdp,
     try_closed_form,
 )
+from .postsolve import postsolve_labels
 from .scale_groups import ScaleGroupsState, split_by_scale
 
 # Whatever the time limit, the initial search may take this long.
@@ -148,6 +151,19 @@ def run_initial_search(
     return labels
 
 
+def improve_labels(
+    original: OriginalCorrelationProblem, labels: Array, rng: np.random.Generator, deadline: float
+) -> Array:
+    """Feasible labels (n_samples,), by local search from any ``labels`` of the samples."""
+    point_labels = renumber_labels(original.to_point_labels(labels))
+    if not original.has_duals:
+        graph = build_signed_graph(original.problem)
+        point_labels = run_to_completion(
+            run_multilevel_search(graph, point_labels, rng, None, deadline)
+        )
+    return postsolve_labels(original, point_labels)
+
+
 def solve_from_labels(
     original: OriginalCorrelationProblem,
     options: SolverOptions,
@@ -164,7 +180,7 @@ def solve_from_labels(
         try_closed_form(state)
     split = (
         None
-        if state.is_unique
+        if state.is_unique or original.has_duals  # scale groups would drop the duals
         else split_by_scale(original, state, start, _should_enumerate(options))
     )
     if split is None:

@@ -60,8 +60,11 @@ def find_initial_labels(
     return (yield from run_multilevel_search(reordered, singletons, rng, None, deadline))[inverse]
 
 
-def _select_better_regions(problem: CorrelationProblem, first: Array, second: Array) -> Array:
-    """Partition crossover: in each component of overlapping clusters, take the cheaper labels."""
+def select_better_regions(problem: CorrelationProblem, first: Array, second: Array) -> Array:
+    """Partition crossover: in each component of overlapping clusters, take the cheaper labels.
+
+    A tie goes to ``second``.
+    """
     n_points = problem.n_points
     overlaps = build_csr(
         np.ones(n_points),
@@ -80,7 +83,7 @@ def _recombine_labels(
 ) -> WorkGenerator[Array]:
     """Return labels that cost no more than either parent, and update the incumbent."""
     problem = state.problem
-    offspring = _select_better_regions(problem, current, labels)
+    offspring = select_better_regions(problem, current, labels)
     common_refinement = np.unique(current * problem.n_points + labels, return_inverse=True)[1]
     yield Progress(estimate_work(python_calls=150) + 3.0 * problem.estimate_copy_work())
     offspring = yield from run_multilevel_search(graph, offspring, state.rng, common_refinement)
