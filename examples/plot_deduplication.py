@@ -26,7 +26,7 @@ from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.metrics.cluster import pair_confusion_matrix
 from sklearn.neighbors import kneighbors_graph
 
-from skcertclust import SDPCorrelationClustering, similarity_from_pairs
+from skcertclust import SDPCorrelationClustering, links_from_pairs, similarity_from_pairs
 
 rng = np.random.default_rng(0)
 WORDS = [
@@ -152,16 +152,13 @@ plt.show()
 # larger groups start to split. If you have some true labels, compare values as above.
 
 # %%
-# A table to keep, and the closest calls
-# --------------------------------------
+# What to review
+# --------------
 #
-# Cluster numbers change when rows are added or reordered. A cluster's smallest id does not, unless
-# that cluster changes, so use it as the name.
+# A row's margin is how much the cost rises if it alone moves, so review the smallest first.
 
-table = catalog.assign(margin=model.margins_.round(3)).rename_axis("id")
-members = table.index.to_series().groupby(model.labels_)
-table["cluster"], table["size"] = members.transform("min"), members.transform("size")
-print(table.sort_values(["cluster", "id"]).head(8))
+table = catalog.assign(cluster=model.labels_, margin=model.margins_.round(3)).rename_axis("id")
+print(table.nsmallest(8, "margin"))
 
 # %%
 # `disagreements_` holds the scored pairs that the clustering overrules. A positive weight is a
@@ -174,8 +171,26 @@ overruled = pd.DataFrame(
 print(overruled.sort_values("weight", key=abs, ascending=False).head())
 
 # %%
-# A row's margin is how much the cost rises if it alone moves, so review the smallest first. A row
-# on its own always has a small margin, since an unscored pair is only a weak non-match. These are
-# the closest calls among the rows that were joined to others.
+# Applying the review
+# -------------------
+#
+# The true products stand in for a reviewer, who decides the scored pairs of the 200 rows with the
+# smallest margins. Each row also comes from one of six suppliers, none of which lists a product
+# twice. A tuple applies both kinds of `cannot_link`, and `init_labels` keeps the cluster numbers.
 
-print(table[table["size"] > 1].nsmallest(8, "margin"))
+truth = pd.Series(product, catalog.index)
+supplier = truth.groupby(truth).cumcount()
+uncertain = table.nsmallest(200, "margin").index
+reviewed = pairs[pairs["left"].isin(uncertain) | pairs["right"].isin(uncertain)]
+is_match = truth[reviewed["left"]].to_numpy() == truth[reviewed["right"]].to_numpy()
+confirmed, rejected = (
+    links_from_pairs(decided["left"], decided["right"], ids)
+    for decided in (reviewed[is_match], reviewed[~is_match])
+)
+model.fit(S, must_link=confirmed, cannot_link=(supplier, rejected), init_labels=table["cluster"])
+print(model.certificate_)
+print(f"F1 is now {compute_pairwise_scores(model.labels_)['F1']:.3f}.")
+print(f"{np.mean(model.labels_ == table['cluster']):.1%} of the rows keep their cluster number.")
+
+# %%
+# Next week's records go the same way: add their pairs, and give them None in `init_labels`.

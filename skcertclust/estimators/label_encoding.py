@@ -120,7 +120,7 @@ def _map_sets(sets: list[Any], name: str) -> dict[Any, int]:
 def _read_membership(partition: Any, sample_index: Any, name: str) -> Any:
     """A dict if the partition's graph names the samples, or else a list in their order."""
     graph, labels = getattr(partition, "graph", None), list(partition.membership)
-    if sample_index is None or get_graph_library(graph) != "igraph":
+    if sample_index is None or graph is None or get_graph_library(graph) != "igraph":
         return labels
     ids, indices = sample_index.tolist(), list(range(len(labels)))
     for attribute in ("_nx_name", "name"):  # Graph.from_networkx sets the first

@@ -12,6 +12,7 @@ from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
 from skcertclust import CertificateError, certify_correlation
+from skcertclust.certificate.correlation import spec
 from skcertclust.problems.correlation.problem import CorrelationProblem, build_symmetric_csr
 
 
@@ -61,12 +62,12 @@ def test_proven_under_relaxed_groups_agrees_with_enumeration(absent, decades):
     assert n_proven
 
 
-@pytest.mark.usefixtures("relaxed_groups")
 @pytest.mark.parametrize("pair", [[0, 3], [3, 4]])
-def test_relaxation_with_a_pair_outside_the_groups_is_rejected(pair):
+def test_a_released_relaxation_with_a_pair_outside_the_groups_is_rejected(pair, monkeypatch):
+    monkeypatch.setattr(spec, "MAX_EXPANDED_PAIRS", 0)
     S, groups = 1.0 - np.eye(5), [0, 0, 0, None, None]
     certificate = certify_labels(S, np.arange(5), threshold=0, cannot_link=groups)
-    pairs = np.vstack([certificate.statement.cannot_link_pairs, pair])
+    pairs = np.array([[0, 1], pair])
     statement = replace(certificate.statement, cannot_link_pairs=pairs)
     with pytest.raises(CertificateError, match="within one cannot_link group"):
         replace(certificate, statement=statement).verify(S)

@@ -13,14 +13,15 @@ def compute_cost(weights, labels):
     return np.triu(np.maximum(np.where(labels[:, None] == labels, -weights, weights), 0), 1).sum()
 
 
-def compute_expected_margins(weights, labels, is_must_link, is_cannot_link):
+def compute_expected_margins(weights, labels, is_must_link, is_cannot_link, is_scored):
     margins = np.full(len(labels), np.inf)
     for row, is_moved in enumerate(is_must_link):
         for target in range(labels.max() + 2):
             moved = np.where(is_moved, target, labels)
             is_joined = moved[:, None] == moved
             is_changed = (is_joined != (labels[:, None] == labels)).any()
-            if is_changed and not (is_joined & is_cannot_link).any():
+            is_candidate = target > labels.max() or is_scored[is_moved][:, labels == target].any()
+            if is_changed and is_candidate and not (is_joined & is_cannot_link).any():
                 rise = compute_cost(weights, moved) - compute_cost(weights, labels)
                 margins[row] = min(margins[row], rise)
     return margins
@@ -48,7 +49,8 @@ def test_margins_and_disagreements_match_their_definitions(parameters, constrain
         weights = S - 1.5 * np.outer(S.sum(axis=0), S.sum(axis=0)) / S.sum()
     else:
         weights = np.where(S == 0, model.absent_, S) - 0.5
-    expected = compute_expected_margins(weights, labels, is_must_link, is_cannot_link)
+    is_scored = (S != 0) | (model.absent_ > 0.5)
+    expected = compute_expected_margins(weights, labels, is_must_link, is_cannot_link, is_scored)
     assert model.margins_ == pytest.approx(expected, abs=1e-12)
     is_overruled = ((labels[:, None] == labels) == (weights < 0)) & (upper != 0)
     assert model.disagreements_.toarray() == pytest.approx(weights * is_overruled, abs=1e-12)

@@ -88,10 +88,13 @@ class GroupRelaxation(PresolveStep):
         groups = self._groups[members]
         return np.where(groups >= 0, rows.astype(np.int64) * len(self._groups) + groups, -1)
 
-    def _get_duals(self, rows: Array, members: Array) -> Array:
-        keys = self._encode_keys(rows, members)
+    def _find_indices(self, keys: Array) -> Array:
+        """The index of each key among those with a dual, or -1."""
         indices = np.searchsorted(self._keys, keys)
-        return np.r_[self._duals, 0.0][indices] * (np.r_[self._keys, -2][indices] == keys)
+        return np.where(np.r_[self._keys, -2][indices] == keys, indices, -1)
+
+    def _get_duals(self, rows: Array, members: Array) -> Array:
+        return np.r_[self._duals, 0.0][self._find_indices(self._encode_keys(rows, members))]
 
     def postsolve_bound(self, bound: float, /) -> float:
         factor = 1.0 - compute_roundoff_bound(2)
@@ -102,6 +105,9 @@ class GroupRelaxation(PresolveStep):
         _, rows, columns = list_positive_edges(self._source)
         is_joined = labels[rows] == labels[columns]
         tight_keys = self._encode_keys(rows[is_joined], columns[is_joined])
-        slacks = self._duals * ~np.isin(self._keys, tight_keys, kind="sort")
-        totals = np.bincount(self._keys // len(labels), slacks, len(labels)) + 2.0 * self._errors
+        slacks = np.r_[self._duals, 0.0]
+        slacks[self._find_indices(tight_keys)] = 0.0
+        totals = (
+            np.bincount(self._keys // len(labels), slacks[:-1], len(labels)) + 2.0 * self._errors
+        )
         return totals * (1.0 + compute_roundoff_bound(4 * len(labels)))

@@ -13,7 +13,6 @@ from ..._utils.threads import run_over_rows
 from ..._utils.typing import Array, Matrix
 from ..base import BoundPostsolve, PartitionProblem
 from ..error_bounds import compute_roundoff_bound
-from ..pair_sets import is_listed_pair
 from .objective_integrality import round_up, sum_integrality_errors
 from .union_find import join_sparse_pairs, join_unstored_pairs, label_components
 
@@ -115,13 +114,26 @@ def _find_entries(indptr: Array, indices: Array, first: Array, second: Array, ou
 
 
 @jit_strict
-def find_entry(indptr: Array, indices: Array, i: int, j: int) -> int:
-    """The index of the pair (i, j) in the CSR data, or -1 if it is not stored."""
+def _find_positions(indptr: Array, indices: Array, first: Array, second: Array, out: Array) -> None:
+    for c in range(len(out)):
+        out[c] = _bisect_row(indptr, indices, first[c], second[c])
+
+
+@jit_strict
+def _bisect_row(indptr: Array, indices: Array, i: int, j: int) -> int:
+    """The index in the CSR data at which the pair (i, j) is stored, or would be."""
     low, high = np.int64(indptr[i]), np.int64(indptr[i + 1])
     while low < high:
         middle = (low + high) // 2
         low, high = (middle + 1, high) if indices[middle] < j else (low, middle)
-    return int(low) if low < indptr[i + 1] and indices[low] == j else -1
+    return int(low)
+
+
+@jit_strict
+def find_entry(indptr: Array, indices: Array, i: int, j: int) -> int:
+    """The index of the pair (i, j) in the CSR data, or -1 if it is not stored."""
+    index = _bisect_row(indptr, indices, i, j)
+    return index if index < indptr[i + 1] and indices[index] == j else -1
 
 
 def build_csr(
@@ -298,11 +310,18 @@ class CorrelationProblem(PartitionProblem):
 
     def replace_weights(self, first: Array, second: Array, weights: Array) -> Matrix:
         """A copy of ``pairs`` that stores ``weights`` for the distinct pairs (first, second)."""
-        upper = sparse.triu(self.pairs, format="coo")
-        is_kept = ~is_listed_pair(upper.row, upper.col, np.c_[first, second], self.n_points)
-        rows, columns = np.r_[upper.row[is_kept], first], np.r_[upper.col[is_kept], second]
-        weights = np.r_[upper.data[is_kept], weights]
-        return build_symmetric_csr(rows, columns, weights, self.n_points)
+        pairs = build_symmetric_csr(first, second, weights, self.n_points)
+        rows, columns = pairs.tocoo().coords
+        is_stored = (entries := self.find_entries(rows, columns)) >= 0
+        data = self.pairs.data.copy()
+        data[entries[is_stored]] = pairs.data[is_stored]
+        # A sum of sparse arrays would drop the stored zeros, so the others are inserted in order.
+        rows, columns = rows[~is_stored], columns[~is_stored]
+        positions = np.empty(len(rows), dtype=np.int64)
+        _find_positions(self.pairs.indptr, self.pairs.indices, rows, columns, positions)
+        indptr = self.pairs.indptr + np.searchsorted(rows, np.arange(self.n_points + 1))
+        indices = np.insert(self.pairs.indices, positions, columns)
+        return build_csr(np.insert(data, positions, pairs.data[~is_stored]), indices, indptr)
 
     def separate_pairs(self, first: Array, second: Array) -> tuple[Self, BoundPostsolve]:
         """Restrict to partitions that separate distinct pairs, given with ``first < second``.

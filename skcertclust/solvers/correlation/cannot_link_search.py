@@ -14,11 +14,11 @@ from ..._utils.jit import jit_strict
 from ..._utils.typing import Array, Matrix
 from ...certificate.claims import compute_relative_gap
 from ...problems.correlation.original import OriginalCorrelationProblem
-from ...problems.correlation.problem import CorrelationProblem, build_csr, find_entry
+from ...problems.correlation.problem import CorrelationProblem, find_entry
 from ..budget import read_clock
 from ..loop import SolveResult
 from ..method import SolverOptions
-from .heuristics.iterated_search import select_better_regions
+from .heuristics.iterated_search import drop_entries, select_better_regions
 from .heuristics.multilevel_local_search import SignedGraph, build_signed_graph
 from .postsolve import postsolve_labels
 from .solve import run_initial_search, solve_from_labels
@@ -33,8 +33,8 @@ _TEMPERATURE_RANGE = 0.6, 0.1
 # Nearly all moves of a local search occur within this many sweeps.
 _DESCENT_SWEEPS = 4
 
-# The steps after the solver take about as long as this many repairs.
-_RESERVED_REPAIRS = 3.0
+# The enumeration, the last repair and the fitted attributes take the work of this many copies.
+_RESERVED_COPIES = 70.0
 
 # A move must gain more than this fraction of the point's positive degree, its rounding error.
 _MIN_RELATIVE_GAIN = 1e-13
@@ -119,7 +119,7 @@ def _move_points(
         temperature = temperatures[sweep]
         for i in range(n_points):
             if is_active[i]:
-                is_active[i] = temperature > 0.0 or default_weight != 0.0
+                is_active[i] = temperature > 0.0
                 try_move(i, rng.exponential(temperature) if temperature > 0.0 else 0.0)
 
 
@@ -137,16 +137,10 @@ def build_cannot_link_membership(original: OriginalCorrelationProblem) -> Matrix
 
 def _drop_separated_pairs(graph: SignedGraph, groups: Matrix) -> SignedGraph:
     """Omit pairs within a group, whose weights no feasible move reads."""
-    adjacency, n_points = graph.adjacency, groups.shape[0]
-    group_of_point = -1 - np.arange(n_points, dtype=np.int32)
+    group_of_point = -1 - np.arange(groups.shape[0])
     grouped = np.flatnonzero(np.diff(groups.indptr))
     group_of_point[grouped] = groups.indices[groups.indptr[grouped]]
-    row_groups = np.repeat(group_of_point, np.diff(adjacency.indptr))
-    entries = np.flatnonzero(row_groups != group_of_point[adjacency.indices])
-    indptr = np.searchsorted(entries, adjacency.indptr)
-    return graph._replace(
-        adjacency=build_csr(adjacency.data[entries], adjacency.indices[entries], indptr)
-    )
+    return drop_entries(graph, group_of_point, np.equal)
 
 
 def _run_local_search(
@@ -202,14 +196,16 @@ def solve(
 
     def repair_labels(labels: Array) -> Array:
         feasible = original.to_point_labels(postsolve_labels(original, labels))
+        if not budget.can_finish(0.0):
+            return feasible
         return _run_local_search(graph, groups, feasible, rng, np.empty(0))
 
     start_time, budget = read_clock(), options.budget
-    best, temperatures = repair_labels(relaxed_labels), _choose_temperatures(graph)
-    repair_seconds = read_clock() - start_time
-    if budget.can_finish(2.0 * repair_seconds):
-        matched = repair_labels(_label_matching(original, original.constraints.group_duals[0]))
-        best = select_better_regions(problem, best, matched)
+    if budget.time_limit is not None:
+        reserve = _RESERVED_COPIES * problem.estimate_copy_work()
+        budget.time_limit = max(budget.time_limit - reserve, 0.0)
+    best = repair_labels(_label_matching(original, original.constraints.group_duals[0]))
+    repair_seconds, temperatures = read_clock() - start_time, _choose_temperatures(graph)
     is_open = (
         compute_relative_gap(
             original.compute_objective(best[original.point_of_sample]),
@@ -217,14 +213,14 @@ def solve(
         )
         > options.gap_tol
     )
-    if is_open and budget.can_finish(repair_seconds * (2.0 + len(temperatures) / _DESCENT_SWEEPS)):
+    if is_open and budget.can_finish(repair_seconds):
+        best = select_better_regions(problem, best, repair_labels(relaxed_labels))
+    if is_open and budget.can_finish(repair_seconds * (1.0 + len(temperatures) / _DESCENT_SWEEPS)):
         best = select_better_regions(
             problem, best, _run_local_search(graph, groups, best, rng, temperatures)
         )
     if start is not None:
         best = select_better_regions(problem, best, np.unique(start, return_inverse=True)[1])
-    if budget.time_limit is not None:  # for the last repair, and for the certificate
-        budget.time_limit = max(budget.time_limit - _RESERVED_REPAIRS * repair_seconds, 0.0)
     try:
         result = solve_from_labels(original, options, rng, relaxed_labels, best)
     finally:

@@ -41,7 +41,7 @@ _MIN_SEARCH_WORK, _MAX_EXTRA_SEARCH_WORK = 0.2, 1.0
 _SEARCH_SHARE = 0.1
 
 # The work for each point that batches need for a useful bound on data with heavy tails.
-WORK_PER_POINT = 2e-4
+WORK_PER_POINT = 2.1e-4
 
 
 type _State = SolverState[KMeansProblem]

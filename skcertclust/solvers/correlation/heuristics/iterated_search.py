@@ -46,18 +46,34 @@ def _estimate_typical_weight(problem: CorrelationProblem) -> float:
     return float(np.median(positive)) if len(positive) else abs(problem.default_weight) or 1.0
 
 
+def drop_entries(graph: SignedGraph, keys: Array, compare: np.ufunc) -> SignedGraph:
+    """Omit the pairs whose ``keys`` (n_points,) satisfy ``compare``, and which no move reads."""
+    adjacency, keys = graph.adjacency, keys.astype(np.int32)
+    is_dropped = compare(np.repeat(keys, np.diff(adjacency.indptr)), keys[adjacency.indices])
+    if not is_dropped.any():
+        return graph
+    entries = np.flatnonzero(~is_dropped)
+    indptr = np.searchsorted(entries, adjacency.indptr)
+    return graph._replace(
+        adjacency=build_csr(adjacency.data[entries], adjacency.indices[entries], indptr)
+    )
+
+
 def find_initial_labels(
     problem: CorrelationProblem, rng: np.random.Generator, deadline: float = np.inf
 ) -> WorkGenerator[Array]:
     """One multilevel search from singletons. Returns labels of shape (n_points,)."""
-    graph, singletons = build_signed_graph(problem), np.arange(problem.n_points)
+    singletons = np.arange(problem.n_points)
     if problem.n_points < MIN_POINTS_OUT_OF_CACHE:
+        graph = build_signed_graph(problem)
         return (yield from run_multilevel_search(graph, singletons, rng, None, deadline))
+    graph = drop_entries(build_signed_graph(problem), problem.find_components(), np.not_equal)
     order = reverse_cuthill_mckee(graph.adjacency, symmetric_mode=True)  # for cache locality
     rows, inverse = graph.adjacency[order], np.argsort(order)
     adjacency = build_csr(rows.data, inverse[rows.indices], rows.indptr)
     reordered = SignedGraph(adjacency, graph.node_weights[order], graph.default_weight)
-    return (yield from run_multilevel_search(reordered, singletons, rng, None, deadline))[inverse]
+    labels = yield from run_multilevel_search(reordered, singletons, rng, None, deadline)
+    return labels[inverse]
 
 
 def select_better_regions(problem: CorrelationProblem, first: Array, second: Array) -> Array:

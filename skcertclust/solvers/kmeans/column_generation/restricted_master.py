@@ -79,6 +79,11 @@ class RestrictedMaster:
         """The range of the weight of a column that pricing returns."""
         return None
 
+    def _assign_points(self, centers: Array) -> tuple[Array, Array, Array, Array]:
+        """The labels, least costs and margins (n_points,), and the potentials (k,) in the costs."""
+        labels, nearest, second_nearest = find_two_nearest(self.problem, centers)
+        return labels, nearest, second_nearest - nearest, np.zeros(len(centers))
+
     def _compute_initial_duals(
         self, centers: Array, cost: float, cardinality_dual: float
     ) -> tuple[Array, float, float]:
@@ -88,12 +93,15 @@ class RestrictedMaster:
         result is the work.
         """
         weights, k = self.problem.weights, self.problem.n_clusters
-        labels, nearest, second_nearest = find_two_nearest(self.problem, centers)
+        labels, nearest, margins, potentials = self._assign_points(centers)
         cluster_weights = np.maximum(np.bincount(labels, weights, minlength=k), 1e-300)
-        margins = np.minimum(second_nearest - nearest, 4.0 * cost / cluster_weights[labels])
+        margins = np.minimum(margins, 4.0 * cost / cluster_weights[labels])
         totals = np.bincount(labels, weights * margins, minlength=k)
         cardinality_dual = cardinality_dual or min(0.5 * float(np.median(totals)), cost / k)
-        fractions = cardinality_dual / np.maximum(totals, 1e-3 * cardinality_dual + 1e-300)
+        potential_terms = potentials * cluster_weights
+        cardinality_dual += float(potential_terms.max())
+        shares = cardinality_dual - potential_terms
+        fractions = shares / np.maximum(totals, 1e-3 * shares + 1e-300)
         return (
             nearest + margins * fractions[labels],
             cardinality_dual,

@@ -1,9 +1,9 @@
 """Initial duals for column generation that do not depend on the incumbent.
 
 At a cardinality dual z, each point's dual is the least cost for each unit of weight, z included, of
-a feasible ball around it (after Mettu and Plaxton, 2003). The potentials of the incumbent are no
-better, and on uneven data they imply a z many times too large, which the master corrects very
-slowly: on 2,000 points with k=50, they left a gap of 40% where these leave 6%.
+a feasible ball around it (after Mettu and Plaxton, 2003). On uneven data, the incumbent's
+potentials imply a z many times too large, which the master corrects very slowly: on 2,000 points
+with k=50, they left a gap of 40% where these leave 6%.
 """
 
 import numpy as np

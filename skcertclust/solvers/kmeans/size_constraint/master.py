@@ -10,14 +10,19 @@ from ...._utils.jit import jit_fastmath
 from ...._utils.typing import Array
 from ....certificate.kmeans.size_proofs import get_size_constraint
 from ...cost_model import estimate_work
-from ...progress import Progress, WorkGenerator
+from ...progress import Progress, WorkGenerator, run_to_completion
 from ..column_generation.pricing import WeightLimits, find_size_duals
 from ..column_generation.proximal_master import ProximalSubproblem
 from ..column_generation.restricted_master import RestrictedMaster
+from .assignment import SizeAssignmentHandler
 from .ball_duals import compute_ball_duals
 
 # A size dual may pass its minimizer by this fraction of the trust radius. Twice that oscillates.
 _MAX_SIZE_DUAL_SHIFT = 0.25
+
+# Up to _MAX_BALL_FEATURES, ball duals replace the incumbent's if its cardinality dual exceeds this
+# multiple of the cost for each cluster, or if the clusters are too many for an exact assignment.
+_MAX_BALL_FEATURES, _MAX_CARDINALITY_DUAL, _MAX_INCUMBENT_CLUSTERS = 4, 3.0, 32
 
 
 @jit_fastmath
@@ -57,9 +62,22 @@ class SizeConstrainedMaster(RestrictedMaster):
     def _weight_limits(self) -> WeightLimits:
         return get_size_constraint(self.problem).weight_limits
 
+    def _assign_points(self, centers: Array) -> tuple[Array, Array, Array, Array]:
+        handler = SizeAssignmentHandler(self.problem)
+        run_to_completion(handler.solve_relaxation(centers))  # margins are at the last potentials
+        labels, potentials, margins, _ = run_to_completion(handler.solve_relaxation(centers))
+        costs = ((self.problem.points - centers[labels]) ** 2).sum(axis=1) + potentials[labels]
+        return labels, costs, margins, potentials
+
     def _compute_initial_duals(
         self, centers: Array, cost: float, _: float
     ) -> tuple[Array, float, float]:
+        """Those of the incumbent close a tight relaxation sooner, and otherwise mislead."""
+        k, has_few_features = len(centers), self.problem.n_features <= _MAX_BALL_FEATURES
+        if k <= _MAX_INCUMBENT_CLUSTERS or not has_few_features:
+            result = super()._compute_initial_duals(centers, cost, 0.0)
+            if result[1] * k <= _MAX_CARDINALITY_DUAL * cost or not has_few_features:
+                return result
         return compute_ball_duals(self.problem, self._weight_limits, cost)
 
     def _build_subproblem(
