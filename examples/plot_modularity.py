@@ -7,8 +7,8 @@ and neither says how much better the best one is. A certificate does.
 """
 
 # %%
-# A graph with six planted communities, and a partition from each of 30 seeds. Partitions from igraph
-# or leidenalg are certified in the same way.
+# A graph with six planted communities, and a partition from each of 30 seeds. Partitions from
+# igraph or leidenalg are certified in the same way.
 import matplotlib.pyplot as plt
 import networkx as nx
 import numpy as np

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 from .._utils.typing import Array
 from ..problems.correlation.graphs import get_graph_library, list_nodes
@@ -49,7 +50,7 @@ def _find_row_order(index: Any, sample_index: Any, name: str) -> Array:
 
 def align_to_samples(values: Any, sample_index: Any, name: str, n_samples: int) -> Any:
     """Reorder a Series, DataFrame or dict to ``sample_index``, which is None if X has no index."""
-    if isinstance(values, Mapping):
+    if isinstance(values, Mapping) and not sparse.issparse(values):  # dok_array is a dict
         ids = range(n_samples) if sample_index is None else sample_index.tolist()
         return _align_mapping(values, ids, name)
     index = values.index if hasattr(values, "iloc") else None

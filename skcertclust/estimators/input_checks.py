@@ -47,7 +47,8 @@ def warn_if_unscaled(X: Matrix, feature_names: Any) -> None:
     """For a result of one cluster, which the distances of a single feature may have caused."""
     if X.shape[1] < 2 or sparse.issparse(X):
         return
-    deviations = (X / (np.abs(X).max() or 1.0)).std(axis=0)
+    X = X / (np.abs(X).max() or 1.0)
+    deviations = np.clip(X, *np.quantile(X, [0.05, 0.95], axis=0)).std(axis=0)  # without outliers
     others = np.sort(deviations[deviations > 0.0])[:-1]
     if len(others) and deviations.max() > _MAX_SCALE_RATIO * np.median(others):
         index, share = int(deviations.argmax()), deviations.max() ** 2 / (deviations**2).sum()

@@ -36,7 +36,10 @@ def to_column(values: Any, name: str, length: int | None = None) -> Array:
         column = np.fromiter(values, dtype=object, count=len(values))
         value_types = set(map(type, values))
         if value_types & {list, np.ndarray}:
-            raise ValueError(f"{name} must be one column of single values. Got nested lists.")
+            raise ValueError(
+                f"{name} must be one column of single values. Got nested lists. If each list is a "
+                f"cluster of a partition, pass map(set, {name})."
+            )
         if value_types == {float} or (value_types == {int} and max(map(abs, values)) < 2**63):
             column = np.array(values)
     else:
@@ -123,9 +126,18 @@ def _read_membership(partition: Any, sample_index: Any, name: str) -> Any:
     if sample_index is None or graph is None or get_graph_library(graph) != "igraph":
         return labels
     ids, indices = sample_index.tolist(), list(range(len(labels)))
-    for attribute in ("_nx_name", "name"):  # Graph.from_networkx sets the first
-        if attribute in graph.vertex_attributes() and set(graph.vs[attribute]) == set(ids):
-            return labels if graph.vs[attribute] == ids else dict(zip(graph.vs[attribute], labels))
+    # Graph.from_networkx sets "_nx_name".
+    name_lists = [graph.vs[key] for key in ("_nx_name", "name") if key in graph.vertex_attributes()]
+    id_of_text = dict(zip(map(str, ids), ids))  # a CSV file turns numbers into text
+    for names in name_lists:
+        for matched in (names, [id_of_text.get(str(each)) for each in names]):
+            if set(matched) == set(ids):
+                return labels if matched == ids else dict(zip(matched, labels))
+    if name_lists and ids != indices:
+        raise ValueError(
+            f"{name} is for the vertices {name_lists[0][:5]}..., which are not the samples of X, "
+            f"{ids[:5]}... Pass {name}.membership if vertex i is the i-th sample."
+        )
     if ids != indices and set(ids) == set(indices):
         raise ValueError(
             f"{name} has vertices without names, and the nodes of X are those numbers in another "

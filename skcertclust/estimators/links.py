@@ -91,7 +91,21 @@ def _check_link_order(item: Any, name: str, sample_index: Any) -> None:
     if ids != labels and set(ids) == set(labels):
         raise ValueError(
             f"{name} is read by position, but its ids are the labels of X in another order. Build "
-            "it with ids=X.index to match by label, or fit X.to_numpy() to match by position."
+            "it with ids=X.index, or the nodes of a graph, to match by label, or fit a plain "
+            "matrix to match by position."
+        )
+
+
+def _reject_dict_of_pairs(item: Any, name: str, n_samples: int, sample_index: Any) -> None:
+    """As group ids, distinct values constrain nothing. As partners, they would."""
+    if not isinstance(item, dict) or sparse.issparse(item) or not 0 < len(item) < n_samples:
+        return
+    values = set(factorize_values(to_column(list(item.values()), name))[0].tolist())
+    ids = range(n_samples) if sample_index is None else sample_index.tolist()
+    if len(values) == len(item) and values.issubset(ids):
+        raise ValueError(
+            f"{name} is a dict whose values are distinct samples. A dict holds each sample's group "
+            "id, so this would constrain nothing. For pairs, use links_from_pairs."
         )
 
 
@@ -102,6 +116,7 @@ def _parse_items(
     groupings, pair_lists = [], []
     for item in _list_items(constraint):
         _check_link_order(item, name, sample_index)
+        _reject_dict_of_pairs(item, name, n_samples, sample_index)
         item = align_to_samples(item, sample_index, name, n_samples)
         shape: tuple[int, ...] = getattr(item, "shape", ())
         if len(shape) != 2 or (shape[1] == 1 and not sparse.issparse(item)):

@@ -127,7 +127,7 @@ def test_the_schema_holds_every_field():
 def test_a_pickle_names_no_class_but_the_certificate():
     content = pickle.dumps(golden_files.load_golden_file("branch")[0])
     assert content.count(b"skcertclust.") == 1
-    assert b'"version": 3' in content
+    assert b'"version": 4' in content
 
 
 def write_partially(file, **_):
@@ -235,7 +235,7 @@ def test_foreign_files_are_rejected(path):
     components = {"kind": "components", "parts": None, "proofs": 1}
     for change, reason in (
         ({"format": "another"}, "format is 'another'"),
-        ({"version": 4}, "version 4, expected 1 to 3: upgrade"),
+        ({"version": 5}, "version 5, expected 1 to 4: upgrade"),
         ({"content": {"kind": "spectral"}}, "type Certificate"),
         ({"content": {"kind": "os.system"}}, "unknown kind"),
         ({"content": {**description["content"], "extra": 1}}, "extra"),

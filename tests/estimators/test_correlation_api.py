@@ -268,12 +268,12 @@ def test_fit_rejects_invalid_parameter(name, value):
 def test_failed_fit_sets_no_attributes():
     X, _ = generate_blobs()
     model, conflict = make_quick_model(), {"must_link": [0] * 60, "cannot_link": [0] * 60}
-    with pytest.raises(ValueError, match="Rows 0 and 1"):
+    with pytest.raises(ValueError, match="rows 0 and 1"):
         model.fit(X, **conflict)
     with pytest.raises(NotFittedError):
         model.predict(X)
     expected = model.fit(X).predict(X)
-    with pytest.raises(ValueError, match="Rows 0 and 1"):
+    with pytest.raises(ValueError, match="rows 0 and 1"):
         model.fit(X[::-1], **conflict)
     assert_array_equal(model.predict(X), expected)
 
@@ -810,7 +810,7 @@ def test_empty_constraints_change_nothing(given):
     "cannot_link", [["a", "a", None, None, "a"], build_pair_matrix([(0, 2), (4, 1)], 5)]
 )
 def test_contradiction_names_the_rows(must_link, cannot_link):
-    with pytest.raises(ValueError, match="Rows 1 and 4 are joined by must_link and separated by"):
+    with pytest.raises(ValueError, match="rows 1 and 4 are joined by must_link and separated by"):
         make_precomputed_model().fit(
             generate_votes(n_samples=5), must_link=must_link, cannot_link=cannot_link
         )

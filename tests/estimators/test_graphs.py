@@ -201,3 +201,31 @@ def test_a_bipartite_graph_is_arcs_from_one_side():
     graph = nx.davis_southern_women_graph()
     arcs = nx.DiGraph([(woman, event) for woman in graph.graph["top"] for event in graph[woman]])
     assert round(fit_graph(arcs, effort=0.1).certificate_.modularity_bounds[0], 4) == 0.3455
+
+
+def test_vertex_names_match_nodes_as_text():
+    edges = [(0, 2), (2, 4), (0, 4), (1, 3), (3, 5), (1, 5), (4, 5)]
+    graph = nx.empty_graph(6)
+    graph.add_edges_from(edges)
+    named = igraph.Graph.TupleList((str(u), str(v)) for u, v in edges)
+    partition = igraph.VertexClustering(named, [0, 0, 0, 1, 1, 1])
+    assert compute_modularity(graph, partition) == pytest.approx(5 / 14)
+    with pytest.raises(ValueError, match="not the samples of X"):
+        compute_modularity(nx.relabel_nodes(graph, dict(enumerate("abcdef"))), partition)
+
+
+def test_predict_matches_columns_to_nodes():
+    model = fit_graph(nx.relabel_nodes(nx.Graph(TRIANGLES), dict(enumerate("abcdef"))))
+    new = pd.DataFrame([[1, 1, 1, 0, 0, 0]], columns=list("abcdef"))
+    assert model.predict(new).tolist() == model.predict(new[list("fedcba")]).tolist() == [0]
+
+
+def test_a_directed_certificate_rejects_undirected_self_loops():
+    graph = nx.Graph([(0, 1), (1, 2), (2, 3), (0, 0), (0, 2)])
+    with pytest.raises(CertificateError, match="certified a directed graph"):
+        fit_graph(graph.to_directed()).certificate_.verify(graph)
+
+
+def test_a_negative_weight_names_its_nodes():
+    with pytest.raises(ValueError, match="ids 'a' and 'b'"):
+        fit_graph(nx.Graph([("a", "b", {"weight": -1}), ("b", "c")]))

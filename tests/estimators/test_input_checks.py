@@ -135,15 +135,12 @@ def test_correlation_matrix_with_a_repeated_column_name():
     assert certify_correlation(S, model.labels_, threshold=0.7).is_optimal
 
 
-@pytest.mark.parametrize(
-    ("library", "call"), [(networkx, "to_scipy_sparse_array"), (igraph, "get_adjacency_sparse")]
-)
-def test_graph_object_is_rejected(library, call):
+@pytest.mark.parametrize("library", [networkx, igraph])
+def test_graph_object_requires_precomputed_and_a_threshold(library):
     graph = library.Graph([(0, 1), (1, 2)])
-    for fit in (make_precomputed_model().fit, SDPCorrelationClustering().fit):
-        with pytest.raises(ValueError, match=call):
-            fit(graph)
-    with pytest.raises(ValueError, match=call):
+    with pytest.raises(ValueError, match="requires affinity='precomputed'"):
+        SDPCorrelationClustering().fit(graph)
+    with pytest.raises(ValueError, match="'modularity' for the adjacency matrix"):
         certify_correlation(graph, [0, 0, 0])
 
 

@@ -134,7 +134,8 @@ def test_has_the_parameters_and_members_of_kmeans(iris_model):
     assert {name for name in dir(reference) if name[0] != "_"} <= set(dir(iris_model))
     for name in ("fit", "predict", "transform", "score", "fit_predict", "fit_transform"):
         actual, expected = (inspect.signature(getattr(m, name)) for m in (iris_model, reference))
-        assert [name for name in actual.parameters if name != "params"] == list(expected.parameters)
+        added = {"params", "must_link", "cannot_link"}
+        assert [each for each in actual.parameters if each not in added] == [*expected.parameters]
 
 
 def test_pipeline_certifies_the_transformed_data():

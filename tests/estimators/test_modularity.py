@@ -127,7 +127,7 @@ def test_only_earlier_format_versions_may_have_the_error_of_rounded_weights():
 @pytest.mark.parametrize("reverse_weight", [0, 2])
 def test_directed_graph_is_rejected(convert, reverse_weight):
     S = convert([[0, 1, 0, 0], [1, 0, 1, 0], [0, reverse_weight, 0, 1], [0, 0, 1, 0]])
-    message = r"S\[1, 2\] = 1.*directed graph.*not supported yet.*S.maximum\(S.T\)"
+    message = r"S\[1, 2\] = 1.*directed graph.*directed-modularity.*S.maximum\(S.T\)"
     with pytest.raises(ValueError, match=message):
         fit_modularity(S)
     with pytest.raises(ValueError, match=message):
@@ -269,8 +269,8 @@ def test_other_problems_have_no_modularity_bounds():
 @pytest.mark.parametrize(
     ("S", "parameters", "message"),
     [
-        ([[0, -1], [-1, 0]], {}, r"non-negative.*-1.0 for the pair \(0, 1\)"),
-        ([[0, 1], [1, np.nan]], {}, r"nan for the pair \(1, 1\)"),
+        ([[0, -1], [-1, 0]], {}, r"non-negative.*-1.0 for the pair of rows 0 and 1"),
+        ([[0, 1], [1, np.nan]], {}, r"nan for the pair of rows 1 and 1"),
         (TWO_TRIANGLES * 1e308, {}, "too large"),
         (TWO_TRIANGLES, {"absent": "unknown"}, "absent='auto' or 0"),
         (TWO_TRIANGLES, {"affinity": "rbf"}, "requires a graph"),

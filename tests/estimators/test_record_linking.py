@@ -106,12 +106,10 @@ def test_a_refit_keeps_the_cluster_numbers():
     S, _ = similarity_from_pairs(list("acegg"), list("bdfhi"), 0.9, ids=list("zabcdefghi"))
     old = [None, 7, 7, 2, 2, 40, np.nan, 5, 5, 2]
     model = make_model().fit(S, init_labels=old)
-    assert model.labels_.tolist() == [41, 7, 7, 2, 2, 40, 40, 5, 5, 42] or model.labels_[9] == 5
-    assert model.communities_[0] == {3, 4} and model.communities_[-1] in ({0}, {9})
-    assert model.predict(sparse.csr_array(([0.9, 0.9], ([0, 0], [5, 6])), (2, 10))).tolist() == [
-        40,
-        -1,
-    ]
+    assert model.labels_.tolist() == [41, 7, 7, 2, 2, 40, 40, 5, 5, 5]
+    assert model.communities_ == [{3, 4}, {7, 8, 9}, {1, 2}, {5, 6}, {0}]
+    new_scores = sparse.csr_array(([0.9, 0.9], ([0, 0], [5, 6])), (2, 10))
+    assert model.predict(new_scores).tolist() == [40, -1]
     model.certificate_.verify(S)
 
 
@@ -153,3 +151,31 @@ def test_one_cluster_of_unscaled_features_warns():
     with pytest.warns(UserWarning, match="feature 'mass' has 100.0% of the variance"):
         assert model.fit(frame).n_clusters_ == 1
     assert model.fit(scale(frame)).n_clusters_ >= 2
+
+
+def test_two_tables_with_a_positive_default_weight_are_solved():
+    S, sources = draw_candidates(16, 2, np.random.default_rng(0))
+    model = make_model(threshold=0.2, absent=0.4).fit(S, cannot_link=sources)
+    weights = np.where((scores := S.toarray()[:16, 16:]) > 0, scores - 0.2, 0.2).clip(0)
+    is_joined = model.labels_[:16, None] == model.labels_[16:]
+    expected = weights[linear_sum_assignment(weights, maximize=True)].sum()
+    assert weights[is_joined].sum() == pytest.approx(expected) and model.certificate_.is_optimal
+
+
+@pytest.mark.parametrize("format", ["dok", "lil", "dia", "csc"])
+def test_links_in_any_sparse_format(format):
+    links = sparse.coo_array(([1], ([0], [1])), shape=(3, 3)).asformat(format)
+    labels = make_model().fit(np.ones((3, 3)), cannot_link=links).labels_
+    assert labels[0] != labels[1]
+
+
+def test_a_dict_of_pairs_is_rejected():
+    S = pd.DataFrame(np.ones((3, 3)), list("abc"), list("abc"))
+    with pytest.raises(ValueError, match="For pairs, use links_from_pairs"):
+        make_model().fit(S, cannot_link={"a": "b"})
+
+
+def test_communities_require_distinct_ids():
+    model = make_model().fit(pd.DataFrame(np.eye(3) + 0.1, list("aab"), list("aab")))
+    with pytest.raises(ValueError, match="distinct ids"):
+        _ = model.communities_

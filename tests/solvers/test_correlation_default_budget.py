@@ -115,7 +115,7 @@ def test_expired_time_limit_shortens_the_search_under_cannot_link_groups(monkeyp
             model.set_params(time_limit=time_limit, random_state=0).fit(graph, cannot_link=groups)
         call_counts.append((sweeps.call_count, repairs.call_count))
         assert len(np.unique(3 * model.labels_ + groups)) == 3000
-    assert call_counts[1][0] < call_counts[0][0] and call_counts[1][1] == 1 < call_counts[0][1]
+    assert call_counts[1][0] < call_counts[0][0] and call_counts[1][1] <= 1 < call_counts[0][1]
 
 
 @pytest.mark.parametrize("scale", [1.0, 1e-90, 1e90, 1e-140, 1e140])

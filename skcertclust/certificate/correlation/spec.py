@@ -131,6 +131,10 @@ class CorrelationSpec(ProblemSpec):
             self.resolution is None or self.is_directed or not graph.is_directed,
             "certified an undirected graph, got a directed one",
         )
+        check_condition(  # the two definitions of modularity differ in what a self-loop weighs
+            graph.is_directed or not (self.is_directed and graph.matrix.diagonal().any()),
+            "certified a directed graph, got an undirected one with self-loops",
+        )
         return graphs.match_nodes(graph, self.feature_names)
 
     def describe_problem(self, n_labels: int) -> str:

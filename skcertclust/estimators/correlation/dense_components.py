@@ -60,6 +60,8 @@ def needs_omitted_pairs(original: OriginalCorrelationProblem) -> bool:
 
     Its matrix is positive definite only if that of each component is.
     """
+    if original.has_duals:  # a relaxation proves no uniqueness
+        return False
     problem, components = original.problem, original.problem.find_components()
     if problem.n_points > closed_form.MAX_POINTS or original.agrees_with_every_pair(components):
         return False

@@ -26,7 +26,6 @@ from ...problems.correlation.similarity_validation import (
     check_finite_entries,
     check_unmasked,
     drop_repeated_names,
-    is_dataframe,
 )
 from ...problems.lazy_arrays import load_into_memory
 from ...problems.sample_errors import name_samples
@@ -227,7 +226,7 @@ class SDPCorrelationClustering(ClusterMixin, BaseCertifiedEstimator):
     ) -> tuple[Any, dict[str, Any], Affinity]:
         """Return the data to certify, arguments of `build_problem`, and predict's affinity."""
         if self.affinity == "precomputed":
-            similarity = PrecomputedAffinity(self._sample_ids if is_dataframe(X) else None)
+            similarity = PrecomputedAffinity(self._sample_ids)
             X = similarity.align_columns(X)
             validate_data(self, drop_repeated_names(X), skip_check_array=True)
             return X, {}, similarity
@@ -425,6 +424,8 @@ class SDPCorrelationClustering(ClusterMixin, BaseCertifiedEstimator):
         check_is_fitted(self, "certificate_")
         labels, ids = self.certificate_.labels, self._sample_ids
         ids = range(len(labels)) if ids is None else ids.tolist()
+        if len(set(ids)) < len(ids):
+            raise ValueError("communities_ needs distinct ids, but those of X repeat. Use labels_.")
         communities: list[set[Any]] = [set() for _ in self._cluster_numbers]
         for sample, label in zip(ids, labels.tolist()):
             communities[label].add(sample)

@@ -160,7 +160,7 @@ def build_problem(
         spec, deadline, data, pairs, absent_score, error, first_occurrences
     )
     if spec.affinity == COMPONENT_AFFINITY and needs_omitted_pairs(original):
-        return build_problem(*arguments, may_omit_pairs=False)
+        return build_problem(*arguments, may_omit_pairs=False, deadline=deadline)
     if resolution is None:
         warn_if_threshold_is_max_score(threshold, max_score, absent_score)
     return spec, original

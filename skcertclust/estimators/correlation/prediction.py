@@ -54,7 +54,7 @@ class Affinity:
 
 
 class PrecomputedAffinity(Affinity):
-    """``ids`` is the index of the training DataFrame, if there was one."""
+    """``ids`` is the result of `get_sample_index` for the training data."""
 
     def __init__(self, ids: Any):
         self.ids = ids

@@ -7,6 +7,7 @@ sign and a small relative error.
 
 import math
 from fractions import Fraction
+from itertools import count
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ from ..._utils.typing import Array, Matrix
 from ..error_bounds import compute_roundoff_bound
 from ..integer_residuals import compute_residuals
 from ..links import PairwiseConstraints
+from ..unique_rows import find_unique_rows
 from .dense_pairs import collect_nonzeros
 from .exact_modularity import iter_digits
 from .modularity import BaseModularityProblem, check_edge_weights, check_total_weight
@@ -85,16 +87,28 @@ class OriginalDirectedModularityProblem(BaseModularityProblem):
         out_degrees *= Fraction(resolution) / total
         out_floats, in_floats = out_degrees.astype(float), in_degrees.astype(float)
         reversed_arcs = arcs.T.tocsr()
+        # Each node's class is the first node with the same two degrees.
+        first_nodes: dict[tuple[Fraction, Fraction], int] = {}
+        classes = np.array([*map(first_nodes.setdefault, zip(out_degrees, in_degrees), count())])
+
+        def compute_expected(i: int, j: int) -> Fraction:
+            return out_degrees[i] * in_degrees[j] + out_degrees[j] * in_degrees[i]
 
         def compute_block(rows: slice) -> tuple[int, Array]:
             forward, backward = arcs[rows].toarray(), reversed_arcs[rows].toarray()
             expected = np.outer(out_floats[rows], in_floats) + np.outer(in_floats[rows], out_floats)
             block = (observed := forward + backward) - expected
-            for row, j in np.argwhere(np.abs(block) < _CANCELLATION * observed):
-                i, exact = rows.start + row, Fraction(forward[row, j]) + Fraction(backward[row, j])
-                block[row, j] = (
-                    exact - out_degrees[i] * in_degrees[j] - out_degrees[j] * in_degrees[i]
-                )
+            i, j = np.nonzero(np.abs(block) < _CANCELLATION * observed)
+            if not len(i):
+                return rows.start, block
+            # Cancelled pairs repeat their operands, as in a complete bipartite graph.
+            operands = np.c_[forward[i, j], backward[i, j], classes[rows][i], classes[j]]
+            first_rows, inverse = find_unique_rows(operands, np.ones(len(i), dtype=bool))
+            values = [
+                float(Fraction(a) + Fraction(b) - compute_expected(int(u), int(v)))
+                for a, b, u, v in operands[first_rows].tolist()
+            ]
+            block[i, j] = np.array(values)[inverse]
             return rows.start, block
 
         blocks = map(compute_block, iter_row_chunks(n_nodes, 4 * n_nodes))

@@ -17,6 +17,7 @@ from ..._utils.typing import Array, Matrix
 from ..error_bounds import compute_roundoff_bound
 from ..integer_residuals import MAX_EXACT_INTEGER
 from ..links import PairwiseConstraints
+from ..sample_errors import SampleError
 from .exact_modularity import ExactModularityCosts
 from .original import OriginalCorrelationProblem, Relaxations
 from .similarity_validation import read_diagonal, read_residuals
@@ -58,10 +59,11 @@ def _round_cost(value: Fraction) -> float:
 def check_edge_weights(first: Array, second: Array, weights: Array) -> None:
     if (is_invalid := ~(np.isfinite(weights) & (weights >= 0.0))).any():
         index = is_invalid.argmax()
-        raise ValueError(
+        raise SampleError(
             "threshold='modularity' requires finite, non-negative edge weights, on the diagonal "
-            f"too. Got {weights[index]} for the pair ({first[index]}, {second[index]}). For signed "
-            "weights, use threshold=0."
+            f"too. Got {weights[index]} for the pair of {{}} {{}}. For signed weights, use "
+            "threshold=0.",
+            [first[index], second[index]],
         )
 
 

@@ -57,7 +57,9 @@ def reorder_columns(frame: Any, ids: Any = None) -> Any:
     """
     if not is_dataframe(frame):
         return frame
-    ids = frame.index if ids is None else ids
+    import pandas
+
+    ids = frame.index if ids is None else pandas.Index(ids, tupleize_cols=False)
     names, expected = frame.columns.map(str), ids.map(str)  # a CSV file turns numbers into text
     if names.equals(expected):
         return frame

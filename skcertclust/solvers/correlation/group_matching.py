@@ -111,6 +111,7 @@ def _mark_matched_rows(problem: CorrelationProblem, constraints: PairwiseConstra
     # A row without a group counts as three groups.
     n_groups = np.bincount(keys // (n_rows + 1), np.where(keys % (n_rows + 1), 1, 3))
     is_bipartite = (n_groups <= 2) & (np.bincount(components) >= _MIN_BIPARTITE_SIZE)
+    is_bipartite &= problem.default_weight <= 0.0  # the matching sees only stored edges
     return is_bipartite[components] | ~mark_expandable_rows(components, groups)
 
 
