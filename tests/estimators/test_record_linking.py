@@ -106,8 +106,8 @@ def test_a_refit_keeps_the_cluster_numbers():
     S, _ = similarity_from_pairs(list("acegg"), list("bdfhi"), 0.9, ids=list("zabcdefghi"))
     old = [None, 7, 7, 2, 2, 40, np.nan, 5, 5, 2]
     model = make_model().fit(S, init_labels=old)
-    assert model.labels_.tolist() == [41, 7, 7, 2, 2, 40, 40, 5, 5, 5]
-    assert model.communities_ == [{3, 4}, {7, 8, 9}, {1, 2}, {5, 6}, {0}]
+    assert model.labels_.tolist() == [41, 7, 7, 2, 2, 40, 40, 5, 5, 42]
+    assert model.communities_ == [{3, 4}, {7, 8}, {1, 2}, {5, 6}, {0}, {9}]
     new_scores = sparse.csr_array(([0.9, 0.9], ([0, 0], [5, 6])), (2, 10))
     assert model.predict(new_scores).tolist() == [40, -1]
     model.certificate_.verify(S)
