@@ -8,6 +8,7 @@ from .estimators.edge_list import links_from_pairs, similarity_from_pairs
 from .estimators.kmeans.certify import certify_kmeans
 from .estimators.kmeans.estimator import CertifiedKMeans
 from .estimators.kmeans.path import kmeans_path
+from .estimators.kmedoids.estimator import CertifiedKMedoids, certify_kmedoids
 from .plotting import CertificateDisplay, KMeansPathDisplay
 
 __version__ = version("skcertclust")
@@ -17,10 +18,12 @@ __all__ = [
     "CertificateDisplay",
     "CertificateError",
     "CertifiedKMeans",
+    "CertifiedKMedoids",
     "KMeansPathDisplay",
     "SDPCorrelationClustering",
     "certify_correlation",
     "certify_kmeans",
+    "certify_kmedoids",
     "kmeans_path",
     "links_from_pairs",
     "similarity_from_pairs",

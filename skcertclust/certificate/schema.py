@@ -33,6 +33,8 @@ from .kmeans import (
 )
 from .kmeans.constrained_spec import ConstrainedKMeansSpec
 from .kmeans.spec import MAX_UNIQUE_GAP, KMeansSpec, StoredPresolve
+from .kmedoids.proofs import MedoidBranchProof, MedoidLagrangianProof
+from .kmedoids.spec import KMedoidsSpec
 from .proof import FrozenRecord, TrivialBoundProof
 
 VERSION = 4
@@ -77,6 +79,7 @@ RECORD_TYPES = {
         f"{_SPEC_KEYS} affinity gamma n_neighbors absent threshold {_LINK_KEYS} "
         "merges_duplicates resolution rounds_integers is_directed dual_pairs group_duals",
     ),
+    "kmedoids": define_record(KMedoidsSpec, f"{_SPEC_KEYS} n_clusters metric points:point_rows"),
     "inspection": define_record(TrivialBoundProof),
     "branch": define_record(
         composite.BranchProof, "first second together:must_link apart:cannot_link"
@@ -108,6 +111,8 @@ RECORD_TYPES = {
     "chunked-closed-form": define_record(ChunkedClosedFormProof, "centers"),
     "chunked-lattice": define_record(ChunkedGridProof, "spacing rest:subproof"),
     "chunked-parts": define_record(ShardsProof, "proofs copies"),
+    "kmedoids-prices": define_record(MedoidLagrangianProof, "prices:duals"),
+    "kmedoids-branch": define_record(MedoidBranchProof, "subset with_medoid without_medoid"),
     "correlation-closed-form": define_record(
         correlation_closed_form.CorrelationClosedFormProof, "labels"
     ),

@@ -60,7 +60,7 @@ def warn_if_unscaled(X: Matrix, feature_names: Any) -> None:
         )
 
 
-def warn_if_symmetric(X: Matrix, affinity: Any) -> None:
+def warn_if_symmetric(X: Matrix, name: str, value: Any) -> None:
     if X.shape[0] != X.shape[1] or X.shape[0] < 2:
         return
     if sparse.issparse(X):
@@ -69,6 +69,6 @@ def warn_if_symmetric(X: Matrix, affinity: Any) -> None:
         is_symmetric = abs(X - X.T).max() <= SYMMETRY_TOLERANCE * abs(X).max()
     if is_symmetric:
         warn_caller(
-            f"X is square and symmetric, but affinity={affinity!r} reads its rows as features. "
-            "If X holds similarities, set affinity='precomputed'."
+            f"X is square and symmetric, but {name}={value!r} reads its rows as features. "
+            f"If X holds a value for each pair of samples, set {name}='precomputed'."
         )

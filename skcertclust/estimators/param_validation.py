@@ -104,6 +104,14 @@ PATH_CONSTRAINTS = KMEANS_CONSTRAINTS | {
     ),
     "n_resamples": Constraint("an int, at least 0", lambda x: is_count(x, 0)),
 }
+KMEDOIDS_CONSTRAINTS = _SOLVER_CONSTRAINTS | {
+    "n_clusters": _POSITIVE_INT,
+    "metric": Constraint(
+        "'precomputed', a callable, or a metric of sklearn.metrics.pairwise_distances",
+        lambda x: callable(x) or isinstance(x, str),
+    ),
+    "metric_params": Constraint("None or a dict", lambda x: isinstance(x, Mapping), (None,)),
+}
 CORRELATION_CONSTRAINTS = _SOLVER_CONSTRAINTS | {
     "method": Constraint(f"one of {list(CORRELATION_METHODS)}", options=tuple(CORRELATION_METHODS)),
     "affinity": Constraint(f"a callable or one of {list(_AFFINITIES)}", callable, _AFFINITIES),
@@ -139,7 +147,7 @@ def validate_parameters(
             )
     budget = Budget(params["effort"], params["time_limit"])
     options = SolverOptions(
-        params["method"],
+        params.get("method", "auto"),
         float(params["gap_tol"]),
         params["n_jobs"],
         int(params["verbose"]),

@@ -1,4 +1,4 @@
-"""Best-first branch and bound for either problem and any node solver.
+"""Best-first branch and bound for any problem and any node solver.
 
 By default, each branch either merges two points or separates them (Ryan and Foster, 1981).
 """
@@ -39,10 +39,7 @@ class NodeSolver(Protocol):
     def tighten_bound(self) -> ProgressIterator:
         """Raise the state's dual bound until it stalls."""
 
-    def compute_co_membership(self) -> tuple[Array, Array]:
-        """Two (n_points, n_points) arrays: the relaxed co-membership, and branching weights."""
-
-    def create_child(self, state: SolverState, index_map: Array, i: int, j: int) -> Self:
+    def create_child(self, state: SolverState, index_map: Any, i: int, j: int) -> Self:
         """A warm start after branching on (i, j), where point p has become ``index_map[p]``."""
 
     def estimate_memory(self) -> float:
@@ -50,13 +47,16 @@ class NodeSolver(Protocol):
 
 
 class Branch(NamedTuple):
-    """A child problem after branching on points i and j, where p has become ``index_map[p]``."""
+    """A child problem after branching on points i and j, where p has become ``index_map[p]``.
 
-    problem: PartitionProblem
-    postsolve: BoundPostsolve
-    index_map: Array
-    i: int
-    j: int
+    Without ``index_map``, solutions are not labels, and the two problems have the same ones.
+    """
+
+    problem: Any
+    postsolve: BoundPostsolve = float
+    index_map: Array | None = None
+    i: int = 0
+    j: int = 0
 
 
 class Branching(Protocol):
@@ -85,7 +85,7 @@ class _PairBranching(NamedTuple):
 @dataclass(eq=False)
 class _Node:
     solver: NodeSolver | None  # None once the node is pruned or branched on
-    index_map: Array  # from the root's points to this node's
+    extend_solution: Callable[[Array], Array]  # from this node's solution to the root's
     postsolve: BoundPostsolve  # from this node's bound to the root's
     parent: _Node | None = None
     depth: int = 0
@@ -94,8 +94,11 @@ class _Node:
     children: tuple[_Node, ...] = ()
 
 
-def select_pair_branching(solver: NodeSolver) -> Branching | None:
-    """A fractional pair whose points are in many other fractional pairs too."""
+def select_pair_branching(solver: Any) -> Branching | None:
+    """A fractional pair whose points are in many other fractional pairs too.
+
+    ``solver`` computes the relaxed co-membership and branching weights, both (n_points, n_points).
+    """
     co_membership, weights = solver.compute_co_membership()
     co_membership = co_membership.clip(0.0, 1.0)
     fractionality = (co_membership * (1.0 - co_membership) + 1e-6 * co_membership + 1e-12) * weights
@@ -121,16 +124,21 @@ def count_proof_bytes(proof: Proof) -> int:
 def _solve_child(root: SolverState, parent: _Node, branch: Branch) -> ProgressIterator:
     assert parent.solver is not None
     problem, postsolve, index_map, i, j = branch
-    labels = parent.solver.state.incumbent
-    if problem.n_points < len(labels):
-        labels = np.delete(labels, j)
+    solution = parent.solver.state.incumbent
+    if index_map is not None:
+        is_merged = problem.n_points < len(solution)
+        solution = renumber_labels(np.delete(solution, j) if is_merged else solution)
+
+    def extend_solution(solution: Array) -> Array:
+        is_labels = index_map is not None
+        return parent.extend_solution(renumber_labels(solution)[index_map] if is_labels else solution)
 
     def postsolve_to_root(bound: float) -> float:
         return parent.postsolve(postsolve(bound))
 
-    node = _Node(None, index_map[parent.index_map], postsolve_to_root, parent, parent.depth + 1)
+    node = _Node(None, extend_solution, postsolve_to_root, parent, parent.depth + 1)
     parent.children += (node,)
-    state = SolverState(problem, renumber_labels(labels), 0.0, root.rng)
+    state = SolverState(problem, solution, 0.0, root.rng)
     root_cutoff = root.compute_integral_cutoff()
     state.cutoff_bound = _compute_cutoff(postsolve_to_root, root_cutoff)
     yield Progress(4.0 * problem.estimate_copy_work())
@@ -139,7 +147,7 @@ def _solve_child(root: SolverState, parent: _Node, branch: Branch) -> ProgressIt
         yield from run_until_gap_closed(state, solver.tighten_bound())
         node.solver = None if state.is_closed else solver
     node.proof = state.proof
-    root.update_incumbent(renumber_labels(state.incumbent)[node.index_map])
+    root.update_incumbent(extend_solution(state.incumbent))
 
 
 def _pop_node(queue: list[tuple[float, int, _Node]]) -> tuple[float, _Node]:
@@ -160,12 +168,17 @@ def _update_ancestors(node: _Node | None) -> None:
 
 
 def run_branch_and_bound(
-    solver: NodeSolver, select_branching: Callable[[Any], Branching | None] = select_pair_branching
+    solver: NodeSolver,
+    select_branching: Callable[[Any], Branching | None] = select_pair_branching,
+    count_scores: Callable[[Any], int] = lambda problem: problem.n_points**2,
 ) -> ProgressIterator:
-    """Solve the root's relaxation, then branch until every leaf is pruned."""
+    """Solve the root's relaxation, then branch until every leaf is pruned.
+
+    ``count_scores`` gives the number of disjunctions that ``select_branching`` compares.
+    """
     state, counter, proof_bytes = solver.state, itertools.count(), 0
     yield from solver.tighten_bound()
-    root = _Node(solver, np.arange(state.problem.n_points), lambda bound: bound)
+    root = _Node(solver, np.asarray, float)
     queue = [(state.dual_bound, next(counter), root)]
     while queue and proof_bytes < _MAX_PROOF_BYTES:
         bound, node = _pop_node(queue)
@@ -185,6 +198,6 @@ def run_branch_and_bound(
                 heapq.heappush(queue, (bound, next(counter), child))
         node.solver = None
         _update_ancestors(node)
-        work = estimate_work(python_calls=100, array_elements=12 * problem.n_points**2)
+        work = estimate_work(python_calls=100, array_elements=12 * count_scores(problem))
         work += 2.0 * node.depth * problem.estimate_copy_work()
         yield Progress(work, state.update_dual_bound(root.proof).bound_estimate)

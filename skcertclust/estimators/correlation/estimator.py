@@ -231,7 +231,7 @@ class SDPCorrelationClustering(ClusterMixin, BaseCertifiedEstimator):
             validate_data(self, drop_repeated_names(X), skip_check_array=True)
             return X, {}, similarity
         original, X = X, check_samples(X, self)
-        warn_if_symmetric(X, self.affinity)
+        warn_if_symmetric(X, "affinity", self.affinity)
         n_samples = X.shape[0]
         if callable(self.affinity):
             function = CallableAffinity(X.copy(), self.affinity)

@@ -1,0 +1,1 @@
+"""The proofs and the specification of k-medoids."""

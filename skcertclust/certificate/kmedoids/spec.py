@@ -1,0 +1,59 @@
+"""The specification of a k-medoids problem."""
+
+from dataclasses import replace
+from typing import Any, Self
+
+import numpy as np
+
+from ..._utils.typing import Array
+from ...problems.column_names import match_columns
+from ...problems.correlation.similarity_validation import reorder_columns
+from ...problems.kmedoids.distances import EXACT_METRICS
+from ...problems.kmedoids.original import (
+    OriginalKMedoidsProblem,
+    read_features,
+    read_square_distances,
+)
+from ...problems.lazy_arrays import load_into_memory
+from ...problems.sample_validation import check_samples, check_weights
+from ..field_validation import check_condition, check_index_array, check_integer, check_type
+from ..problem_spec import ProblemSpec
+
+
+class KMedoidsSpec(ProblemSpec):
+    """For a ``metric`` outside EXACT_METRICS, the data is the matrix, and the name only describes.
+
+    ``point_rows`` (n_points,) orders the distinct rows of features as the proof does.
+    """
+
+    n_clusters: int
+    metric: str
+    point_rows: Array | None
+
+    def read_data(self, X: Any, n_labels: int) -> Any:
+        if check_type(self.metric, str, "metric") not in EXACT_METRICS:
+            X = reorder_columns(load_into_memory(X, "X"))
+            check_condition(
+                self.metric == "precomputed" or len(set(np.shape(X))) == 1,
+                f"with metric {self.metric!r}, verify takes the square matrix of distances, as "
+                "from sklearn.metrics.pairwise_distances",
+            )
+            X = match_columns(X, self.feature_names, "X", is_pairwise=True)
+        return super().read_data(X, n_labels)
+
+    def build_problem(self, X: Any, sample_weight: Any) -> OriginalKMedoidsProblem:
+        rows = None
+        if self.metric in EXACT_METRICS:
+            X = read_features(X, check_samples(X))
+            rows = check_index_array(self.point_rows, (None,), X.shape[0], "points")
+        else:
+            X = read_square_distances(X)
+        k = check_integer(self.n_clusters, 1, X.shape[0] + 1, "n_clusters")
+        weights = check_weights(sample_weight, X.shape[0])
+        return OriginalKMedoidsProblem(X, self.metric, weights, k, rows)
+
+    def drop_presolve(self) -> Self:
+        return replace(super().drop_presolve(), point_rows=None)
+
+    def describe_problem(self, n_labels: int) -> str:
+        return f"k-medoids of {n_labels:,} rows, with k = {self.n_clusters} and metric {self.metric}"

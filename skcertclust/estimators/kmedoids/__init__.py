@@ -1,0 +1,1 @@
+"""The k-medoids estimator and its input."""

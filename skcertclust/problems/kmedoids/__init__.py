@@ -1,0 +1,1 @@
+"""The k-medoids problem and its distances."""
