@@ -2,9 +2,8 @@
 
 from collections.abc import Iterator
 
-from sklearn.utils import gen_batches
 
-
-def iter_row_chunks(n_rows: int, width: int) -> Iterator[slice]:
-    """Ranges of rows that hold a few million entries each."""
-    return gen_batches(n_rows, max(2**22 // max(width, 1), 1)) if n_rows else iter(())
+def iter_row_chunks(n_rows: int, width: int, max_entries: int = 2**22) -> Iterator[slice]:
+    """Ranges of at least one row that hold up to ``max_entries`` entries each."""
+    size = max(max_entries // max(width, 1), 1)
+    return (slice(start, min(start + size, n_rows)) for start in range(0, n_rows, size))

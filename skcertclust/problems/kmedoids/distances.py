@@ -6,7 +6,6 @@ from collections.abc import Iterator
 
 import numpy as np
 from scipy import sparse
-from sklearn.utils import gen_batches
 
 from ..._utils.chunks import iter_row_chunks
 from ..._utils.jit import as_read_only, jit_strict
@@ -20,7 +19,7 @@ from ..sample_errors import SampleError
 EXACT_METRICS = "euclidean", "sqeuclidean", "manhattan", "cosine"
 
 # A tile has about this many entries, so that it stays in the cache.
-_TILE_ENTRIES = 2**16
+_TILE_ENTRIES = 2**17
 
 # A distance below this fraction of its two norms is computed again from differences.
 _CANCELLATION = 2.0**-12
@@ -60,7 +59,7 @@ class Distances(ABC):
 
 
 def _iter_ranges(n_points: int, width: int) -> Iterator[slice]:
-    for points in gen_batches(n_points, max(_TILE_ENTRIES // width, 16)):
+    for points in iter_row_chunks(n_points, width, _TILE_ENTRIES):
         check_not_canceled()
         yield points
 

@@ -6,6 +6,7 @@ from typing import Self
 
 import numpy as np
 
+from ..._utils.chunks import iter_row_chunks
 from ..._utils.jit import as_read_only, jit_strict
 from ..._utils.threads import map_in_threads
 from ..._utils.typing import Array
@@ -13,7 +14,7 @@ from ..base import Problem
 from .distances import Distances
 
 # Each task computes the distances to at most this many candidates.
-_MAX_CHUNK_SIZE = 256
+_CHUNK_SIZE = 256
 
 
 @jit_strict
@@ -24,8 +25,8 @@ def _add_gains(tile: Array, weights: Array, duals: Array, gains: Array) -> None:
             gains[j] += max(dual - weight * tile[i, j], 0.0)
 
 
-def split_candidates(candidates: Array, max_size: int = _MAX_CHUNK_SIZE) -> list[Array]:
-    return [candidates[start : start + max_size] for start in range(0, len(candidates), max_size)]
+def split_candidates(candidates: Array) -> list[Array]:
+    return [candidates[chunk] for chunk in iter_row_chunks(len(candidates), 1, _CHUNK_SIZE)]
 
 
 class KMedoidsProblem(Problem):
@@ -47,7 +48,7 @@ class KMedoidsProblem(Problem):
         def find_minima(chunk: Array) -> Array:
             return np.concatenate([tile.min(axis=1) for _, tile in self.distances.iter_tiles(chunk)])
 
-        minima = np.minimum.reduce(map_in_threads(find_minima, split_candidates(medoids)))
+        minima = np.minimum.reduce(map_in_threads(find_minima, split_candidates(np.sort(medoids))))
         return float(self.weights @ minima)
 
     def estimate_pass_work(self, n_candidates: int) -> float:

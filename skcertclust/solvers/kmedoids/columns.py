@@ -1,9 +1,12 @@
 """The stored costs: for each candidate, those of the points that it could plausibly serve."""
 
-from typing import NamedTuple
+import math
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..._utils.chunks import iter_row_chunks
 from ..._utils.jit import jit_fastmath
 from ..._utils.threads import map_in_threads
 from ..._utils.typing import Array
@@ -14,8 +17,8 @@ from ..progress import Progress, WorkGenerator
 # No more candidates are stored once they have this many entries, of 12 bytes each.
 MAX_ENTRIES = 60_000_000
 
-# A task buffers at most about this many entries.
-_BUFFER_ENTRIES = 2**22
+# The most columns of one task.
+_MAX_WIDTH = 256
 
 # The entry count is tested after this many tasks, whatever the number of threads.
 _TASKS_PER_ROUND = 4
@@ -25,9 +28,14 @@ class Columns(NamedTuple):
     """A CSC matrix with a column for each of ``candidates``. It omits costs above a point's cap."""
 
     candidates: Array
+    caps: Array
     indptr: Array
     points: Array
     costs: Array
+
+    @property
+    def arrays(self) -> tuple[Array, Array, Array]:
+        return self.indptr, self.points, self.costs
 
     def count_entries(self, columns: Array) -> int:
         return int((self.indptr[columns + 1] - self.indptr[columns]).sum())
@@ -57,7 +65,7 @@ class Nearest:
         self.add_medoids(medoids)
 
     def add_medoids(self, medoids: Array) -> None:
-        for chunk in split_candidates(medoids):
+        for chunk in split_candidates(np.sort(medoids)):
             for points, tile in self._problem.distances.iter_tiles(chunk):
                 weights = self._problem.weights[points]
                 _update_nearest(tile, weights, chunk, self.costs[points], self.labels[points])
@@ -72,49 +80,66 @@ class Nearest:
 
 
 @jit_fastmath
-def _append_entries(
-    tile: Array, weights: Array, caps: Array, start: int, counts: Array, points: Array, costs: Array
+def _compress_tile(
+    tile: Array, weights: Array, caps: Array, counts: Array, positions: Array, costs: Array
+) -> int:
+    """List the entries within the caps, by their flat ``positions``, and count each column's."""
+    n_entries = 0
+    for i in range(len(tile)):
+        weight, cap, row = weights[i], caps[i], tile[i]
+        for j in range(len(row)):
+            positions[n_entries], costs[n_entries] = i * _MAX_WIDTH + j, weight * row[j]
+            n_entries += weight * row[j] <= cap
+    for position in positions[:n_entries]:
+        counts[position % _MAX_WIDTH] += 1
+    return n_entries
+
+
+@jit_fastmath
+def _scatter_entries(
+    first_point: int, positions: Array, values: Array, ends: Array, points: Array, costs: Array
 ) -> None:
-    for i in range(start, start + len(tile)):
-        weight, cap, row = weights[i], caps[i], tile[i - start]
-        for j in range(len(counts)):
-            if weight * row[j] <= cap:
-                points[j, counts[j]], costs[j, counts[j]] = i, weight * row[j]
-                counts[j] += 1
+    for p in range(len(positions)):
+        j = positions[p] % _MAX_WIDTH
+        points[ends[j]], costs[ends[j]] = first_point + positions[p] // _MAX_WIDTH, values[p]
+        ends[j] += 1
+
+
+def _compute_entries(problem: KMedoidsProblem, caps: Array, chunk: Array) -> tuple[Array, list[Any]]:
+    """The count of each column of ``chunk``, and the compressed tiles."""
+    counts, tiles = np.zeros(len(chunk), dtype=np.int64), []
+    for points, tile in problem.distances.iter_tiles(chunk):
+        positions, costs = np.empty(tile.size, dtype=np.uint32), tile.ravel()
+        size = _compress_tile(tile, problem.weights[points], caps[points], counts, positions, costs)
+        tiles.append((points.start, positions[:size].copy(), costs[:size].copy()))
+    return counts, tiles
 
 
 def build_columns(
-    problem: KMedoidsProblem, candidates: Array, caps: Array, max_entries: int = MAX_ENTRIES
+    problem: KMedoidsProblem, candidates: Array, n_first: int, caps: Array
 ) -> WorkGenerator[Columns]:
-    """Store the first ``n_clusters`` of ``candidates``, and then as many as ``max_entries`` allow."""
-    n_points, caps = problem.n_points, caps * (1.0 + 1e-9)  # tiles of other shapes round otherwise
-
-    def build_chunk(chunk: Array) -> tuple[Array, Array, Array]:
-        counts, shape = np.zeros(len(chunk), dtype=np.int64), (len(chunk), n_points)
-        buffers = np.empty(shape, dtype=np.uint32), np.empty(shape)
-        for points, tile in problem.distances.iter_tiles(chunk):
-            _append_entries(tile, problem.weights, caps, points.start, counts, *buffers)
-        lengths = counts.tolist()
-        indices, costs = (
-            np.concatenate([row[:length] for row, length in zip(buffer, lengths)])
-            for buffer in buffers
-        )
-        return counts, indices, costs
-
-    chunks = split_candidates(candidates, min(max(_BUFFER_ENTRIES // n_points, 16), 128))
-    results, n_stored, n_entries = list[tuple[Array, Array, Array]](), 0, 0
-    while chunks and (n_entries < max_entries or n_stored < problem.n_clusters):
-        new = map_in_threads(build_chunk, chunks[:_TASKS_PER_ROUND])
+    """Store the first ``n_first`` of ``candidates``, and then those that MAX_ENTRIES allows."""
+    caps = caps * (1.0 + 1e-9)  # tiles of other shapes round differently
+    column_length = problem.n_points * min(3.0 / problem.n_clusters, 1.0)
+    # Ascending columns read a matrix faster, so the priority applies to blocks of candidates.
+    edges = range(n_first, len(candidates), math.ceil(0.5 * MAX_ENTRIES / column_length))
+    candidates = np.concatenate([np.sort(block) for block in np.split(candidates, edges)])
+    width = int(np.clip(MAX_ENTRIES / (16 * _TASKS_PER_ROUND * column_length), 8, _MAX_WIDTH))
+    chunks = [candidates[chunk] for chunk in iter_row_chunks(len(candidates), 1, width)]
+    results, indptr = list[Any](), np.zeros(1, dtype=np.int64)
+    while chunks and (indptr[-1] < MAX_ENTRIES or len(indptr) <= n_first):
+        new = map_in_threads(partial(_compute_entries, problem, caps), chunks[:_TASKS_PER_ROUND])
         del chunks[:_TASKS_PER_ROUND]
-        counts = np.concatenate([result[0] for result in new])
-        results += new
-        n_stored, n_entries = n_stored + len(counts), n_entries + int(counts.sum())
-        work = estimate_work(python_calls=len(counts) / 4, scalar_ops=6 * int(counts.sum()))
+        results, counts = results + new, np.concatenate([counts for counts, _ in new])
+        indptr = np.r_[indptr, indptr[-1] + np.cumsum(counts)]
+        work = estimate_work(python_calls=100, scalar_ops=5 * int(counts.sum()))
         yield Progress(1.3 * problem.estimate_pass_work(len(counts)) + work)
-    indptr = np.r_[0, np.cumsum(np.concatenate([result[0] for result in results]))]
-    columns = Columns(candidates[:n_stored], indptr, np.empty(n_entries, np.uint32), np.empty(n_entries))
-    while results:  # each chunk is freed once it is copied
-        _, points, costs = results.pop()
-        target = slice(n_entries - len(points), n_entries)
-        columns.points[target], columns.costs[target], n_entries = points, costs, target.start
-    return columns
+    points, costs = np.empty(indptr[-1], dtype=np.uint32), np.empty(indptr[-1])
+
+    def store_chunk(index: int) -> None:
+        ends, tiles = indptr[index * width :][:width].copy(), results[index][1]
+        while tiles:
+            _scatter_entries(*tiles.pop(0), ends, points, costs)
+
+    map_in_threads(store_chunk, range(len(results)))
+    return Columns(candidates[: len(indptr) - 1], caps, indptr, points, costs)

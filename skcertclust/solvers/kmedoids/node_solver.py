@@ -28,6 +28,10 @@ _WORK_PER_CHECK = 4.0
 # Candidates are fixed out, in a branch of their own, once this fraction of them can be.
 _MIN_FIXED_FRACTION = 0.3
 
+# After this many rounds, a stall counts whatever the step size.
+_MAX_ROUNDS = 40
+
+# The columns of a node are built at most this often, with higher caps or other candidates.
 _MAX_RELAXATIONS = 8
 
 
@@ -73,7 +77,7 @@ class MedoidNodeSolver:
             yield Progress(work := volume.run_round(state.primal_bound))
             stall.add_estimate(volume.value)
             self._duals, unchecked_work = volume.duals, unchecked_work + work
-            if stall.has_stalled(gap):
+            if stall.has_stalled(gap) and (volume.has_short_steps or stall.n_rounds > _MAX_ROUNDS):
                 return
             if self._is_root:
                 if self._budget.estimate_remaining_work() < check_work + 3.0 * work:
@@ -93,9 +97,10 @@ class MedoidNodeSolver:
         for _ in range(_MAX_RELAXATIONS):
             self._candidates = _move_to_front(self._candidates, problem.opened)
             self.volume = volume = columns = None  # frees the columns before the next are built
-            columns = yield from build_columns(problem, self._candidates, self._caps)
-            vectors = self._duals, self._scales, self._caps
-            volume = VolumeSolver(columns, len(problem.opened), k, *vectors)
+            n_first = k if self._is_root else len(problem.opened)
+            columns = yield from build_columns(problem, self._candidates, n_first, self._caps)
+            vectors = self._duals, self._scales
+            volume = VolumeSolver(columns, len(problem.opened), k, *vectors, state.rng)
             self.volume = volume if self._is_root else None
             yield from self._iterate(volume, check_work)
             self._duals = volume.duals
@@ -104,7 +109,7 @@ class MedoidNodeSolver:
                 return
             yield self._check_duals()
             if not self._is_root and len(volume.active) > k:
-                yield from restart_search(state, columns, volume.estimate, volume.active)
+                yield from restart_search(state, volume)
             if (is_capped := volume.is_capped).any():
                 medoids = columns.candidates[np.argsort(-volume.estimate)[:k]]
                 caps = np.maximum(Nearest(problem, medoids).costs[:, 2], 1.2 * self._caps)
@@ -116,6 +121,7 @@ class MedoidNodeSolver:
                 used = np.r_[state.incumbent, columns.candidates[volume.estimate > 1e-3]]
                 self._candidates = _move_to_front(_move_to_front(by_gain, used), state.incumbent)
                 continue
+            self._candidates = columns.candidates
             self._gains, self._estimate, self._value = volume.gains, volume.estimate, volume.value
             gap = state.target_bound - volume.value
             if not is_capped.any() or self._caps[is_capped].sum() - self._duals[is_capped].sum() < 0.2 * gap:

@@ -9,8 +9,9 @@ from ...problems.kmedoids.problem import KMedoidsProblem
 from ..budget import read_clock
 from ..progress import Progress, WorkGenerator, run_to_completion
 from ..state import SolverState
-from .columns import Columns, Nearest, build_columns
+from .columns import Nearest, build_columns
 from .swaps import combine_solutions, run_swaps
+from .volume import VolumeSolver
 
 # The medoids are drawn in at most this many batches.
 _N_SEEDING_BATCHES = 16
@@ -61,29 +62,32 @@ def find_initial_medoids(
     medoids, nearest = _draw_medoids(problem, rng)
     while (cost := nearest.total_cost) > 0.0 and read_clock() < deadline:
         candidates = rank_candidates(problem, medoids, nearest, rng)[:n_candidates]
-        columns = run_to_completion(build_columns(problem, candidates, nearest.compute_caps()))
+        columns = run_to_completion(build_columns(problem, candidates, k, nearest.compute_caps()))
         order = k + rng.permutation(len(columns.candidates) - k)
-        swaps = run_swaps(columns, np.arange(k), order, n_points, 2.0 * cost)
-        medoids = candidates[run_to_completion(swaps).medoids]
-        nearest = Nearest(problem, medoids)
-        if nearest.total_cost > (1.0 - _MIN_ROUND_GAIN) * cost:
+        solution = run_to_completion(run_swaps(columns, np.arange(k), order))
+        swapped = Nearest(problem, columns.candidates[solution.medoids])
+        if swapped.total_cost < cost:
+            medoids, nearest = columns.candidates[solution.medoids], swapped
+        if swapped.total_cost > (1.0 - _MIN_ROUND_GAIN) * cost:
             break
     return medoids
 
 
-def restart_search(
-    state: SolverState[KMedoidsProblem], columns: Columns, estimate: Array, active: Array
-) -> WorkGenerator[bool]:
-    """Round ``estimate`` at random, swap in ``active``, and combine that with the incumbent."""
+def restart_search(state: SolverState[KMedoidsProblem], volume: VolumeSolver) -> WorkGenerator[bool]:
+    """Round the volume's estimate at random, swap, and combine the result with the incumbent."""
     problem, rng, k = state.problem, state.rng, state.problem.n_clusters
-    arguments = problem.n_points, 2.0 * state.primal_bound
+    columns, estimate, active = volume.columns, volume.estimate, volume.active
     keys = estimate[active] + rng.random() * rng.random(len(active)) * np.sqrt(estimate[active])
     order = active[np.argsort(-keys)]
-    solution = yield from run_swaps(columns, order[:k], np.roll(order, -k), *arguments)
+    solution = yield from run_swaps(columns, order[:k], np.roll(order, -k))
     if len(medoids := columns.find_columns(state.incumbent)) == k:
-        incumbent = yield from run_swaps(columns, medoids, order[:0], *arguments)
+        incumbent = yield from run_swaps(columns, medoids, order[:0])
         medoids = combine_solutions(incumbent, solution, len(estimate))
         yield Progress(3e-4 + 3e-8 * problem.n_points)
         if not np.isin(medoids, incumbent.medoids).all():
-            solution = yield from run_swaps(columns, medoids, order, *arguments)
-    return state.update_incumbent(columns.candidates[solution.medoids], float(solution.costs.sum()))
+            solution = yield from run_swaps(columns, medoids, order)
+    if not solution.costs.sum() < (1.0 - 1e-12) * state.primal_bound:
+        return False
+    is_better = state.update_incumbent(columns.candidates[solution.medoids])
+    yield Progress(problem.estimate_pass_work(k))
+    return is_better

@@ -9,40 +9,39 @@ from ...problems.kmedoids.problem import KMedoidsProblem
 from ..branch_and_bound import run_branch_and_bound
 from ..loop import run_solver
 from ..method import SolverOptions
-from ..portfolio import PortfolioEntry, run_portfolio
-from ..progress import Progress, ProgressIterator
+from ..progress import ProgressIterator, count_work
 from ..result import SolveResult
 from ..state import SolverState
 from .columns import Nearest
 from .node_solver import MedoidNodeSolver
 from .search import find_initial_medoids, rank_candidates, restart_search
 
-# The portfolio's share for the restarts, which end after _MAX_FAILURES in a row.
-_SEARCH_SHARE = 0.3
-_MAX_FAILURES = 200
+# The restarts' work, relative to the bound's. It has halved after _FAILURES_TO_HALVE failures.
+_SEARCH_SHARE = 0.5
+_FAILURES_TO_HALVE = 100
 
 # effort="auto" allows the work of this many passes over all distances, up to _MAX_AUTO_WORK.
 _PASSES_PER_FIT = 24
 _MAX_AUTO_WORK = 110.0
 
 
-def _run_restarts(root: MedoidNodeSolver) -> ProgressIterator:
-    n_failures = 0
-    while n_failures < _MAX_FAILURES:
-        if root.volume is None or not root.volume.estimate.any():
-            yield Progress(0.0)
-            continue
-        volume = root.volume
-        is_better = yield from restart_search(root.state, volume.columns, volume.estimate, volume.active)
-        n_failures = 0 if is_better else n_failures + 1
-        del volume
+def _interleave_restarts(root: MedoidNodeSolver, tree: ProgressIterator) -> ProgressIterator:
+    """The restarts need the root's estimate, so they wait whenever it builds its columns."""
+    credit, n_failures = 0.0, 0
+    for progress in tree:
+        yield progress
+        credit += _SEARCH_SHARE * progress.work * (root.volume is not None)
+        while credit > 0.0 and root.volume and root.volume.estimate.any():
+            is_better, work = yield from count_work(restart_search(root.state, root.volume))
+            n_failures = 0 if is_better else n_failures + 1
+            credit -= work * (1.0 + n_failures / _FAILURES_TO_HALVE)
 
 
 def _run_methods(state: SolverState[KMedoidsProblem], options: SolverOptions) -> ProgressIterator:
     problem, nearest = state.problem, Nearest(state.problem, state.incumbent)
     caps = nearest.compute_caps()
     first, second = np.minimum(nearest.costs[:, :2].T, 2.0 * state.primal_bound / problem.n_clusters)
-    duals = first + 0.25 * np.minimum(second - first, first.mean())
+    duals = 0.5 * (first + second)
     previous = options.context.previous_proof
     if previous and isinstance(previous.proof, MedoidLagrangianProof):
         duals = previous.proof.duals
@@ -51,16 +50,7 @@ def _run_methods(state: SolverState[KMedoidsProblem], options: SolverOptions) ->
     scales = np.maximum(second, 1e-3 * second.mean())
     root = MedoidNodeSolver(state, options.budget, candidates, (duals, scales, caps))
     tree = run_branch_and_bound(root, MedoidNodeSolver.select_branching, lambda _: problem.n_points)
-    restarts, credit, n_failures = None, 0.0, 0
-    for progress in tree:
-        yield progress
-        credit += _SEARCH_SHARE * progress.work * (root.volume is not None)
-        while credit > 0.0 and (volume := root.volume) and volume.estimate.any() and not state.is_closed:
-            from ..progress import count_work
-            is_better, work = yield from count_work(restart_search(state, volume.columns, volume.estimate, volume.active))
-            n_failures = 0 if is_better else n_failures + 1
-            credit -= work * (1 + n_failures / 30)
-        volume = None
+    yield from _interleave_restarts(root, tree)
 
 
 def solve(

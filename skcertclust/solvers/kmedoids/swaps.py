@@ -1,6 +1,6 @@
 """Local search on stored columns: FasterPAM (Schubert and Rousseeuw, 2021), and recombination.
 
-A cost that is not stored counts as ``penalty``, so no move is expected to gain more than it does.
+A cost that is not stored is estimated from the point's cap, so a result needs an exact evaluation.
 """
 
 from typing import NamedTuple
@@ -17,8 +17,11 @@ from .columns import Columns
 
 _OPERATIONS_PER_SLICE = 20_000_000
 
-# A swap must gain this fraction of the penalty, which exceeds the rounding error of its estimate.
-_MIN_GAIN = 1e-11
+# A swap must gain this fraction of the caps' sum, which exceeds the rounding error of its gain.
+_MIN_GAIN = 1e-12
+
+# A cost above its cap counts as this multiple of the cap.
+_CAP_FACTOR = 1.1
 
 # While the regions are combined, the number of medoids may differ from k by this much.
 _MAX_IMBALANCE = 32
@@ -26,13 +29,13 @@ _MAX_IMBALANCE = 32
 
 @jit_fastmath
 def _assign_points(
-    indptr: Array, points: Array, costs: Array, medoids: Array, penalty: float, least: Array,
+    indptr: Array, points: Array, costs: Array, medoids: Array, defaults: Array, least: Array,
     labels: Array, losses: Array,
 ) -> int:  # fmt: skip
     """Fill the two ``least`` costs (n_points, 2), the labels, and each medoid's loss on removal."""
     n_operations = 2 * len(labels)
     for i in range(len(labels)):
-        least[i, 0], least[i, 1], labels[i] = penalty, penalty, 0
+        least[i, 0], least[i, 1], labels[i] = defaults[i], defaults[i], 0
     for a in range(len(medoids)):
         losses[a] = 0.0
         n_operations += 4 + indptr[medoids[a] + 1] - indptr[medoids[a]]
@@ -48,16 +51,16 @@ def _assign_points(
 
 @jit_fastmath
 def _swap_medoids(
-    indptr: Array, points: Array, costs: Array, medoids: Array, penalty: float, least: Array,
+    indptr: Array, points: Array, costs: Array, medoids: Array, defaults: Array, least: Array,
     labels: Array, order: Array, position: int, stop: int,
 ) -> tuple[int, int, int]:  # fmt: skip
     """Try the columns ``order`` cyclically. Returns the next position, the stop, and the work."""
     losses, savings = np.empty(len(medoids)), np.zeros(len(medoids))
     touched = np.empty(len(medoids) + 1, dtype=np.int64)
-    n_operations, cheapest = 0, -1
+    n_operations, cheapest, min_gain = 0, -1, _MIN_GAIN * defaults.sum()
     while True:
         if cheapest < 0:
-            n_operations += _assign_points(indptr, points, costs, medoids, penalty, least, labels, losses)
+            n_operations += _assign_points(indptr, points, costs, medoids, defaults, least, labels, losses)
             cheapest = np.argmin(losses)
         if position >= stop or n_operations > _OPERATIONS_PER_SLICE:
             return position, stop, n_operations
@@ -76,7 +79,7 @@ def _swap_medoids(
             if losses[a] - savings[a] < least_loss:
                 best, least_loss = a, losses[a] - savings[a]
             savings[a] = 0.0
-        if gain - max(least_loss, 0.0) > _MIN_GAIN * penalty:
+        if gain - max(least_loss, 0.0) > min_gain:
             medoids[best], stop, cheapest = column, position + len(order) - 1, -1
 
 
@@ -89,14 +92,15 @@ class Solution(NamedTuple):
 
 
 def run_swaps(
-    columns: Columns, medoids: Array, order: Array, n_points: int, penalty: float
+    columns: Columns, medoids: Array, order: Array
 ) -> WorkGenerator[Solution]:
     """Swap the columns ``order`` with ``medoids`` until none improves."""
+    defaults, n_points = _CAP_FACTOR * columns.caps, len(columns.caps)
     least, labels = np.empty((n_points, 2)), np.empty(n_points, dtype=np.uint32)
     medoids, position, stop = medoids.copy(), 0, len(order)
     while True:
         position, stop, n_operations = _swap_medoids(
-            *columns[1:], medoids, penalty, least, labels, order, position, stop
+            *columns.arrays, medoids, defaults, least, labels, order, position, stop
         )
         yield Progress(estimate_work(python_calls=20, scalar_ops=2 * n_operations))
         if position >= stop:

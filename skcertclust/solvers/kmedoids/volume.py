@@ -14,6 +14,9 @@ from .columns import Columns
 
 _ROUND_ITERATIONS = 25
 
+# The step shrinks after this many iterations without a better bound.
+_MAX_FAILURES = 12
+
 # With fewer entries, waking the threads takes longer than it saves.
 _MIN_THREADED_ENTRIES = 400_000
 _N_TASKS = 8
@@ -73,7 +76,7 @@ def _take_step(
     if is_better:
         scalars[_VALUE], scalars[_N_FAILURES] = value, 0
         scalars[_STEP_FACTOR] = min(scalars[_STEP_FACTOR] * (1.1 if gv >= 0.0 else 1.0), 2.0)
-    elif scalars[_N_FAILURES] >= 9:
+    elif scalars[_N_FAILURES] >= _MAX_FAILURES:
         scalars[_STEP_FACTOR], scalars[_N_FAILURES] = 0.66 * scalars[_STEP_FACTOR], 0
     else:
         scalars[_N_FAILURES] += 1
@@ -108,15 +111,20 @@ class VolumeSolver:
     """
 
     def __init__(
-        self, columns: Columns, n_opened: int, k: int, duals: Array, scales: Array, caps: Array
+        self, columns: Columns, n_opened: int, k: int, duals: Array, scales: Array, rng: np.random.Generator
     ):
-        self.columns, self._n_opened, self._k = columns, n_opened, k
-        duals, zeros = np.minimum(duals, caps), np.zeros(len(duals))
-        self._vectors = np.array([duals, duals, zeros, zeros, scales, caps])
+        self.columns, self._n_opened, self._k, self._rng = columns, n_opened, k, rng
+        duals, zeros = np.minimum(duals, columns.caps), np.zeros(len(duals))
+        self._vectors = np.array([duals, duals, zeros, zeros, scales, columns.caps])
         self._scalars = np.array([-np.inf, 0.1, 0.1, 0.0])
         self.value, self.estimate = -np.inf, np.zeros(len(columns.candidates))
-        self._n_active, self._work = float(len(columns.candidates)), 0.0
+        self._n_active, self._work = 0.06 * len(columns.candidates), 0.0
         self._price_columns()
+
+    @property
+    def has_short_steps(self) -> bool:
+        """Until then, a lack of progress is no sign of convergence."""
+        return bool(self._scalars[_STEP_FACTOR] < 0.02)
 
     @property
     def is_capped(self) -> Array:
@@ -137,7 +145,7 @@ class VolumeSolver:
         n_tasks = _N_TASKS if is_threaded else 1
         edges = [len(columns) * index // n_tasks for index in range(n_tasks + 1)]
         map_in_threads(
-            lambda part: _compute_gains(*self.columns[1:], columns[part], duals, gains[part]),
+            lambda part: _compute_gains(*self.columns.arrays, columns[part], duals, gains[part]),
             map(slice, edges, edges[1:]),
         )
 
@@ -150,7 +158,9 @@ class VolumeSolver:
         if not value <= self.value:
             self.value, self.duals, self.gains = value, duals.copy(), gains
         is_active = self.estimate > 1e-3
-        is_active[columns[: self._k + int(self._n_active)]] = True
+        # Neighbors have similar gains, so the largest alone would leave whole regions out.
+        ranks = (np.arange(len(columns)) - self._k).clip(0)
+        is_active[columns[ranks * self._rng.random(len(ranks)) <= self._n_active]] = True
         self.active = np.flatnonzero(is_active)
 
     def run_round(self, upper_bound: float) -> float:
@@ -158,7 +168,7 @@ class VolumeSolver:
         active, start_value = self.active, self._scalars[_VALUE]
         gains, estimate = np.empty(len(active)), self.estimate[active]
         arguments = (
-            *self.columns[1:], active, gains, self._n_opened, self._k, self._vectors,
+            *self.columns.arrays, active, gains, self._n_opened, self._k, self._vectors,
             self._scalars, estimate, upper_bound,
         )  # fmt: skip
         if self._add_gains_work(active, _ROUND_ITERATIONS):
@@ -169,11 +179,12 @@ class VolumeSolver:
             _run_iterations(*arguments)
         self.estimate[:] = 0.0
         self.estimate[active], active_value = estimate, self._scalars[_VALUE]
-        self._scalars[_MAX_AVERAGING] = max(0.9 * self._scalars[_MAX_AVERAGING], 0.02)
+        self._scalars[_MAX_AVERAGING] = max(0.9 * self._scalars[_MAX_AVERAGING], 0.04)
         self._price_columns()
         # The active set shrinks until the duals start to exploit the columns that it omits.
-        is_exploited = active_value - self._scalars[_VALUE] > 0.2 * (active_value - start_value) + 1e-12 * upper_bound
-        self._n_active = min(self._n_active * (2.0 if is_exploited else 0.7) + 8, len(self.estimate))
+        loss, gain = active_value - self._scalars[_VALUE], active_value - start_value
+        self._n_active *= 2.0 if loss > 0.3 * gain + 1e-12 * upper_bound else 0.6
+        self._n_active = min(self._n_active + 3.0, len(self.estimate))
         n_operations = 8 * _ROUND_ITERATIONS * len(self.duals) + 30 * len(self.estimate)
         work, self._work = self._work + estimate_work(python_calls=50, scalar_ops=n_operations), 0.0
         return work
