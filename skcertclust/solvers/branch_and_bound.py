@@ -131,7 +131,9 @@ def _solve_child(root: SolverState, parent: _Node, branch: Branch) -> ProgressIt
 
     def extend_solution(solution: Array) -> Array:
         is_labels = index_map is not None
-        return parent.extend_solution(renumber_labels(solution)[index_map] if is_labels else solution)
+        return parent.extend_solution(
+            renumber_labels(solution)[index_map] if is_labels else solution
+        )
 
     def postsolve_to_root(bound: float) -> float:
         return parent.postsolve(postsolve(bound))

@@ -56,4 +56,6 @@ class KMedoidsSpec(ProblemSpec):
         return replace(super().drop_presolve(), point_rows=None)
 
     def describe_problem(self, n_labels: int) -> str:
-        return f"k-medoids of {n_labels:,} rows, with k = {self.n_clusters} and metric {self.metric}"
+        return (
+            f"k-medoids of {n_labels:,} rows, with k = {self.n_clusters} and metric {self.metric}"
+        )

@@ -234,7 +234,9 @@ class CertifiedKMedoids(
 def _check_medoid_indices(values: Any, n_samples: int) -> Array:
     indices = np.asarray(values)
     is_valid = indices.ndim == 1 and indices.dtype.kind in "iu" and len(indices) > 0
-    if not (is_valid and len(np.unique(indices[(indices >= 0) & (indices < n_samples)])) == len(indices)):
+    if not (
+        is_valid and len(np.unique(indices[(indices >= 0) & (indices < n_samples)])) == len(indices)
+    ):
         raise ValueError(
             f"medoid_indices must hold distinct row numbers from 0 to {n_samples - 1}, one for each "
             f"cluster. Got {indices.ravel()[:8].tolist()}..., of shape {indices.shape}."

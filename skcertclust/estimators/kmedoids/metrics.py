@@ -73,7 +73,9 @@ class Metric:
     def compute_distances(self, X: Matrix, centers: Matrix) -> Array:
         """Of shape (n_samples, n_centers), with ``centers`` dense for EXACT_METRICS."""
         if not self.is_exact:
-            matrix = pairwise_distances(X, centers, self.function, n_jobs=self.n_jobs, **self.params)
+            matrix = pairwise_distances(
+                X, centers, self.function, n_jobs=self.n_jobs, **self.params
+            )
             return read_distances(matrix, f"The result of metric={self.name!r}")
         if self.name == "cosine":
             X = to_canonical_csr(X) if sparse.issparse(X) else X.astype(np.float64)
@@ -81,11 +83,15 @@ class Metric:
         if self.name == "manhattan":
             return pairwise_distances(X, centers.astype(np.float64), "manhattan")
         distances = compute_distances(X, centers)
-        return distances if self.name == "euclidean" else distances**2 / (1 + (self.name == "cosine"))
+        return (
+            distances if self.name == "euclidean" else distances**2 / (1 + (self.name == "cosine"))
+        )
 
     def find_nearest(self, X: Matrix, centers: Matrix) -> Array:
         chunks = iter_row_chunks(X.shape[0], centers.shape[0])
-        return np.concatenate([self.compute_distances(X[c], centers).argmin(axis=1) for c in chunks])
+        return np.concatenate(
+            [self.compute_distances(X[c], centers).argmin(axis=1) for c in chunks]
+        )
 
 
 class TrainingData:
@@ -124,7 +130,9 @@ class TrainingData:
         if metric.is_exact or metric.is_precomputed:
             names = get_column_names(X)
         rows = original.rows.astype(np.int32) if metric.is_exact else None
-        self.spec = KMedoidsSpec(k, metric.name, rows, n_features=data.shape[1], feature_names=names)
+        self.spec = KMedoidsSpec(
+            k, metric.name, rows, n_features=data.shape[1], feature_names=names
+        )
 
     def get_centers(self, medoid_indices: Array) -> Matrix:
         assert self.features is not None
@@ -134,5 +142,8 @@ class TrainingData:
     def assign_samples(self, medoid_indices: Array) -> Array:
         """Each sample's position in ``medoid_indices``."""
         if self.matrix is not None:
-            return self.matrix[:, medoid_indices].argmin(axis=1)
+            chunks = iter_row_chunks(len(self.matrix), len(medoid_indices))
+            return np.concatenate(
+                [self.matrix[c].take(medoid_indices, 1).argmin(1) for c in chunks]
+            )
         return self.metric.find_nearest(self.features, self.get_centers(medoid_indices))

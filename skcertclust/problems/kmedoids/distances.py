@@ -39,8 +39,8 @@ class Distances(ABC):
     # Whether all of the user's distances are integers.
     is_integral: bool
 
-    # The multiply-add operations of one distance, at the speed of a matrix product.
-    n_terms = 0.0
+    # The work of one distance, in multiply-add operations of a matrix product.
+    n_terms = 30.0
 
     # How far rounding has moved each point, where the distances are squares.
     displacement = 0.0
@@ -174,7 +174,10 @@ class FeatureDistances(Distances):
         self._norms = (abs(self._centered) ** self._power).sum(axis=1)
         row_length = 2 * int(np.diff(X.indptr).max()) if is_sparse else X.shape[1]
         error = compute_roundoff_bound(row_length + 16)
-        self.relative_error, self.displacement = 2.0 * error / _CANCELLATION, error * self._is_cosine
+        self.relative_error, self.displacement = (
+            2.0 * error / _CANCELLATION,
+            error * self._is_cosine,
+        )
         self.n_terms = values.size / X.shape[0] * (8.0 if is_sparse or self._power == 1 else 1.0)
         if self._power == 1:
             self._csr_arrays = get_csr_arrays(to_canonical_csr(self._centered))

@@ -114,7 +114,10 @@ class OriginalKMedoidsProblem(OriginalProblem):
             distances = MatrixDistances(X, self.rows)
         distances.relative_error += compute_roundoff_bound(len(weights))  # for merged weights
         weight_exponent = math.frexp(weights.max())[1]
-        self._samples, self.exponent = np.flatnonzero(has_weight), distances.exponent + weight_exponent
+        self._samples, self.exponent = (
+            np.flatnonzero(has_weight),
+            distances.exponent + weight_exponent,
+        )
         self._weights = np.ldexp(weights[has_weight], -weight_exponent)
         is_integral = distances.is_integral and not (weights % 1.0).any()
         self.problem = KMedoidsProblem(
@@ -160,7 +163,9 @@ class OriginalKMedoidsProblem(OriginalProblem):
         candidates = problem.candidates[:: math.ceil(problem.n_points / _N_TRIVIAL_CANDIDATES)]
         tiles = problem.distances.iter_tiles(candidates)
         best = candidates[np.argmin(sum(problem.weights[rows] @ tile for rows, tile in tiles))]
-        distances = problem.distances.compute_pairs(problem.candidates, np.full_like(self.rows, best))
+        distances = problem.distances.compute_pairs(
+            problem.candidates, np.full_like(self.rows, best)
+        )
         with np.errstate(over="ignore", invalid="ignore"):  # with a distance for "unreachable"
             return float(np.nan_to_num(np.ldexp(problem.weights @ distances, self.exponent)))
 

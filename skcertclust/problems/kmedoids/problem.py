@@ -46,17 +46,19 @@ class KMedoidsProblem(Problem):
 
     def compute_cost(self, medoids: Array, /) -> float:
         def find_minima(chunk: Array) -> Array:
-            return np.concatenate([tile.min(axis=1) for _, tile in self.distances.iter_tiles(chunk)])
+            return np.concatenate(
+                [tile.min(axis=1) for _, tile in self.distances.iter_tiles(chunk)]
+            )
 
         minima = np.minimum.reduce(map_in_threads(find_minima, split_candidates(np.sort(medoids))))
         return float(self.weights @ minima)
 
     def estimate_pass_work(self, n_candidates: int) -> float:
         """The work of the distances from all points to this many candidates."""
-        return 5e-5 + self.n_points * n_candidates * (8e-10 + 2e-11 * self.distances.n_terms)
+        return 1e-4 + self.n_points * n_candidates * (8e-10 + 1.5e-11 * self.distances.n_terms)
 
     def estimate_copy_work(self) -> float:
-        return self.estimate_pass_work(self.n_clusters) / 4.0
+        return self.estimate_pass_work(self.n_clusters)
 
     def compute_gains(self, duals: Array) -> Array:
         """For each candidate, the sum over the points of ``max(dual - cost, 0)``."""

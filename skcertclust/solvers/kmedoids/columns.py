@@ -45,7 +45,9 @@ class Columns(NamedTuple):
 
 
 @jit_fastmath
-def _update_nearest(tile: Array, weights: Array, medoids: Array, costs: Array, labels: Array) -> None:
+def _update_nearest(
+    tile: Array, weights: Array, medoids: Array, costs: Array, labels: Array
+) -> None:
     for i in range(len(tile)):
         for j in range(len(medoids)):
             cost = weights[i] * tile[i, j]
@@ -105,7 +107,9 @@ def _scatter_entries(
         ends[j] += 1
 
 
-def _compute_entries(problem: KMedoidsProblem, caps: Array, chunk: Array) -> tuple[Array, list[Any]]:
+def _compute_entries(
+    problem: KMedoidsProblem, caps: Array, chunk: Array
+) -> tuple[Array, list[Any]]:
     """The count of each column of ``chunk``, and the compressed tiles."""
     counts, tiles = np.zeros(len(chunk), dtype=np.int64), []
     for points, tile in problem.distances.iter_tiles(chunk):
@@ -132,8 +136,8 @@ def build_columns(
         del chunks[:_TASKS_PER_ROUND]
         results, counts = results + new, np.concatenate([counts for counts, _ in new])
         indptr = np.r_[indptr, indptr[-1] + np.cumsum(counts)]
-        work = estimate_work(python_calls=100, scalar_ops=5 * int(counts.sum()))
-        yield Progress(1.3 * problem.estimate_pass_work(len(counts)) + work)
+        work = estimate_work(python_calls=100, scalar_ops=10 * int(counts.sum()))
+        yield Progress(1.5 * problem.estimate_pass_work(len(counts)) + work)
     points, costs = np.empty(indptr[-1], dtype=np.uint32), np.empty(indptr[-1])
 
     def store_chunk(index: int) -> None:

@@ -52,7 +52,12 @@ class MedoidNodeSolver:
         self, state: SolverState[KMedoidsProblem], budget: Budget, candidates: Array,
         vectors: tuple[Array, Array, Array], is_root: bool = True,
     ):  # fmt: skip
-        self.state, self._budget, self._candidates, self._is_root = state, budget, candidates, is_root
+        self.state, self._budget, self._candidates, self._is_root = (
+            state,
+            budget,
+            candidates,
+            is_root,
+        )
         self._duals, self._scales, self._caps = vectors
         self.volume: VolumeSolver | None = None
         self._gains: Array | None = None  # with _estimate, for each of _candidates
@@ -104,7 +109,10 @@ class MedoidNodeSolver:
             self.volume = volume if self._is_root else None
             yield from self._iterate(volume, check_work)
             self._duals = volume.duals
-            if self._is_root and check_work > max(self._budget.estimate_remaining_work(), 0.1) * 1.5:
+            if (
+                self._is_root
+                and check_work > max(self._budget.estimate_remaining_work(), 0.1) * 1.5
+            ):
                 self._budget.has_skipped_steps = True
                 return
             yield self._check_duals()
@@ -124,7 +132,10 @@ class MedoidNodeSolver:
             self._candidates = columns.candidates
             self._gains, self._estimate, self._value = volume.gains, volume.estimate, volume.value
             gap = state.target_bound - volume.value
-            if not is_capped.any() or self._caps[is_capped].sum() - self._duals[is_capped].sum() < 0.2 * gap:
+            if (
+                not is_capped.any()
+                or self._caps[is_capped].sum() - self._duals[is_capped].sum() < 0.2 * gap
+            ):
                 return
 
     def select_branching(self) -> SubsetBranching | None:

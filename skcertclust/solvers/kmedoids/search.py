@@ -73,7 +73,9 @@ def find_initial_medoids(
     return medoids
 
 
-def restart_search(state: SolverState[KMedoidsProblem], volume: VolumeSolver) -> WorkGenerator[bool]:
+def restart_search(
+    state: SolverState[KMedoidsProblem], volume: VolumeSolver
+) -> WorkGenerator[bool]:
     """Round the volume's estimate at random, swap, and combine the result with the incumbent."""
     problem, rng, k = state.problem, state.rng, state.problem.n_clusters
     columns, estimate, active = volume.columns, volume.estimate, volume.active

@@ -40,7 +40,9 @@ def _interleave_restarts(root: MedoidNodeSolver, tree: ProgressIterator) -> Prog
 def _run_methods(state: SolverState[KMedoidsProblem], options: SolverOptions) -> ProgressIterator:
     problem, nearest = state.problem, Nearest(state.problem, state.incumbent)
     caps = nearest.compute_caps()
-    first, second = np.minimum(nearest.costs[:, :2].T, 2.0 * state.primal_bound / problem.n_clusters)
+    first, second = np.minimum(
+        nearest.costs[:, :2].T, 2.0 * state.primal_bound / problem.n_clusters
+    )
     duals = 0.5 * (first + second)
     previous = options.context.previous_proof
     if previous and isinstance(previous.proof, MedoidLagrangianProof):

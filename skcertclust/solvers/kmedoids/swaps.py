@@ -60,7 +60,9 @@ def _swap_medoids(
     n_operations, cheapest, min_gain = 0, -1, _MIN_GAIN * defaults.sum()
     while True:
         if cheapest < 0:
-            n_operations += _assign_points(indptr, points, costs, medoids, defaults, least, labels, losses)
+            n_operations += _assign_points(
+                indptr, points, costs, medoids, defaults, least, labels, losses
+            )
             cheapest = np.argmin(losses)
         if position >= stop or n_operations > _OPERATIONS_PER_SLICE:
             return position, stop, n_operations
@@ -91,9 +93,7 @@ class Solution(NamedTuple):
     costs: Array
 
 
-def run_swaps(
-    columns: Columns, medoids: Array, order: Array
-) -> WorkGenerator[Solution]:
+def run_swaps(columns: Columns, medoids: Array, order: Array) -> WorkGenerator[Solution]:
     """Swap the columns ``order`` with ``medoids`` until none improves."""
     defaults, n_points = _CAP_FACTOR * columns.caps, len(columns.caps)
     least, labels = np.empty((n_points, 2)), np.empty(n_points, dtype=np.uint32)
@@ -102,7 +102,7 @@ def run_swaps(
         position, stop, n_operations = _swap_medoids(
             *columns.arrays, medoids, defaults, least, labels, order, position, stop
         )
-        yield Progress(estimate_work(python_calls=20, scalar_ops=2 * n_operations))
+        yield Progress(estimate_work(python_calls=40, scalar_ops=3.2 * n_operations))
         if position >= stop:
             return Solution(medoids, medoids[labels], least[:, 0])
 

@@ -69,7 +69,9 @@ def _take_step(
         gv += scale * subgradient[i] * direction[i]
         vv += scale * direction[i] * direction[i]
     limit = scalars[_MAX_AVERAGING]
-    weight = min(max((vv - gv) / max(gg - 2.0 * gv + vv, 1e-300), 0.1 * limit), limit) if vv else 1.0
+    weight = (
+        min(max((vv - gv) / max(gg - 2.0 * gv + vv, 1e-300), 0.1 * limit), limit) if vv else 1.0
+    )
     for j in range(len(columns)):
         estimate[j] += weight * (gains[j] - estimate[j])
     is_better = value > scalars[_VALUE]
@@ -111,7 +113,13 @@ class VolumeSolver:
     """
 
     def __init__(
-        self, columns: Columns, n_opened: int, k: int, duals: Array, scales: Array, rng: np.random.Generator
+        self,
+        columns: Columns,
+        n_opened: int,
+        k: int,
+        duals: Array,
+        scales: Array,
+        rng: np.random.Generator,
     ):
         self.columns, self._n_opened, self._k, self._rng = columns, n_opened, k, rng
         duals, zeros = np.minimum(duals, columns.caps), np.zeros(len(duals))
@@ -135,7 +143,7 @@ class VolumeSolver:
         """Count ``n_repeats`` passes over ``columns``, and return whether they use threads."""
         n_entries = self.columns.count_entries(columns)
         is_threaded = n_entries >= _MIN_THREADED_ENTRIES
-        work = estimate_work(scalar_ops=0.5 * n_entries + 15 * len(columns))
+        work = estimate_work(scalar_ops=0.8 * n_entries + 15 * len(columns))
         if is_threaded:
             work = work / PARALLEL_SPEEDUP + estimate_work(python_calls=50)
         self._work += n_repeats * work
@@ -185,6 +193,9 @@ class VolumeSolver:
         loss, gain = active_value - self._scalars[_VALUE], active_value - start_value
         self._n_active *= 2.0 if loss > 0.3 * gain + 1e-12 * upper_bound else 0.6
         self._n_active = min(self._n_active + 3.0, len(self.estimate))
-        n_operations = 8 * _ROUND_ITERATIONS * len(self.duals) + 30 * len(self.estimate)
-        work, self._work = self._work + estimate_work(python_calls=50, scalar_ops=n_operations), 0.0
+        n_operations = 10 * _ROUND_ITERATIONS * len(self.duals) + 30 * len(self.estimate)
+        work, self._work = (
+            self._work + estimate_work(python_calls=100, scalar_ops=n_operations),
+            0.0,
+        )
         return work
