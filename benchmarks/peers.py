@@ -1,10 +1,11 @@
-"""Compares a fit's objective and time with those of KMeans, bkmeans, Leiden and SCC."""
+"""Compares a fit's objective and time with those of KMeans, bkmeans, FasterPAM, Leiden and SCC."""
 
 import random
 
 import numpy as np
 from scipy import sparse
 from sklearn.cluster import KMeans
+from sklearn.metrics import pairwise_distances
 from timing import time_call
 
 
@@ -23,6 +24,23 @@ def compare_with_kmeans(X, case, objective, seconds):
         assert len(peer.cluster_centers_) == case.k
         row["vs bkmeans"] = objective / peer.inertia_ - 1
     return row
+
+
+def compare_with_fasterpam(X, case, objective, seconds):
+    """The time of the distances and one run of the kmedoids package, and its best of ten runs."""
+    from kmedoids import fasterpam
+
+    def run_once():
+        distances = pairwise_distances(X, metric=case.parameters["metric"])
+        return distances, fasterpam(distances, case.k, random_state=0).loss
+
+    (distances, loss), peer_seconds = time_call(run_once)
+    best = min(loss, *(fasterpam(distances, case.k, random_state=s).loss for s in range(1, 10)))
+    return {
+        "time/FasterPAM1": seconds / peer_seconds,
+        "vs FasterPAM1": objective / loss - 1,
+        "vs FasterPAM10": objective / best - 1,
+    }
 
 
 def compare_with_modularity_leiden(adjacency, seconds):

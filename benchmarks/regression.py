@@ -22,7 +22,7 @@ import dask.array as da
 import numpy as np
 from scipy import sparse
 
-from skcertclust import CertifiedKMeans, SDPCorrelationClustering, kmeans_path
+from skcertclust import CertifiedKMeans, CertifiedKMedoids, SDPCorrelationClustering, kmeans_path
 
 TABLE_PATH = Path(__file__).with_suffix(".csv")
 
@@ -102,6 +102,11 @@ def make_twins():
 def make_two_scales():
     block = sparse.coo_array(make_signs(40, 5, 0.25))
     return sparse.block_diag([block, 2.0**80 * block], "csr")
+
+
+def fit_kmedoids(shape, n_clusters, effort, metric):
+    model = CertifiedKMedoids(n_clusters, metric=metric, effort=effort, random_state=0)
+    return [model.fit(make_blobs(*shape)).certificate_]
 
 
 def fit_kmeans(make_input, n_clusters, effort, sample_weight=None, **parameters):
@@ -201,6 +206,12 @@ def define_cases():
     add_correlation("rbf", make_blobs, (1000, 4), 0.4, "rbf", gamma=0.2, threshold="mean")
     add_correlation("modularity", make_graph, (3200, 100, 8, 0.1), 1, threshold="modularity")
     add_correlation("decomposition", make_graph, (13_000, 100, 12, 0.02), 1, threshold=0.02)
+    for name, arguments in {
+        "plane": ((1500, 2), 60, 0.2, "euclidean"),
+        "cosine": ((2000, 30), 12, 0.2, "cosine"),
+        "branching": ((200, 10), 6, 0.2, "chebyshev"),
+    }.items():
+        cases[f"kmedoids-{name}"] = partial(fit_kmedoids, *arguments)
     return cases
 
 

@@ -15,6 +15,7 @@ from tempfile import TemporaryDirectory
 import numpy as np
 import pandas as pd
 from peers import (
+    compare_with_fasterpam,
     compare_with_kmeans,
     compare_with_kmeans10,
     compare_with_leiden,
@@ -96,6 +97,10 @@ def time_other_calls(X, model):
                 time_call(getattr(estimator, name), X)[1] for estimator in (model, peer)
             )
             row[f"{name}/KMeans"] = own_seconds / peer_seconds
+    elif isinstance(model, skcertclust.CertifiedKMedoids):
+        certify = partial(skcertclust.certify_kmedoids, metric=model.metric)
+        row["certify"] = time_call(certify, X, model.medoid_indices_)[1]
+        row["predict"] = time_call(model.predict, X)[1]
     else:
         certify = partial(
             skcertclust.certify_correlation, threshold=model.threshold, absent=model.absent
@@ -146,7 +151,13 @@ def measure_case(case, settings, arguments):
         model.fit(X)
         row["peak MB"] = tracemalloc.get_traced_memory()[1] / 1e6
         tracemalloc.stop()
-    if case.k and (arguments.peers or arguments.kmeans10):
+    if "metric" in case.parameters:
+        row |= (
+            compare_with_fasterpam(X, case, certificate.objective, seconds)
+            if arguments.peers
+            else {}
+        )
+    elif case.k and (arguments.peers or arguments.kmeans10):
         compare = compare_with_kmeans if arguments.peers else compare_with_kmeans10
         row |= compare(X, case, certificate.objective, seconds)
     elif arguments.peers and can_compare_with_leiden(X, model):

@@ -3,16 +3,23 @@
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from functools import partial
+from functools import lru_cache, partial
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
+from scipy.sparse.csgraph import shortest_path
+from scipy.spatial.distance import cdist
 from sklearn import datasets, preprocessing, utils
 from sklearn.feature_extraction.image import extract_patches_2d
 
-from skcertclust import CertifiedKMeans, SDPCorrelationClustering, similarity_from_pairs
+from skcertclust import (
+    CertifiedKMeans,
+    CertifiedKMedoids,
+    SDPCorrelationClustering,
+    similarity_from_pairs,
+)
 from skcertclust.datasets import make_noisy_correlation, make_stochastic_balls
 
 
@@ -38,6 +45,8 @@ class Case:
     def make_estimator(self):
         if self.k is None:
             return SDPCorrelationClustering(**{"affinity": "precomputed"} | self.parameters)
+        if "metric" in self.parameters:
+            return CertifiedKMedoids(self.k, **self.parameters)
         return CertifiedKMeans(self.k)
 
 
@@ -64,6 +73,36 @@ def list_published_cases(data_directory: Path) -> Iterator[Case]:
         )
         parameters = {"threshold": -row.absent, "absent": 0}
         yield Case(row.suite, row.name, load, None, parameters, row.value, np.nan, row.peer_seconds)
+
+
+@lru_cache(maxsize=1)
+def _load_distances(path, suite, n_samples):
+    """Shortest paths for orlib, and Euclidean distances rounded down for tsplib."""
+    if suite == "orlib":
+        edges = pd.read_csv(path)
+        graph = sparse.csr_array((edges.length, (edges.i, edges.j)), shape=(n_samples, n_samples))
+        return shortest_path(graph, directed=False)
+    distances = cdist(points := _load_points(path), points)
+    return np.floor(distances, out=distances)
+
+
+def list_medoid_cases(data_directory: Path) -> Iterator[Case]:
+    for row in pd.read_csv(data_directory / "medoids" / "instances.csv").itertuples():
+        path, parameters = (
+            data_directory / "medoids" / f"{row.name}.csv.gz",
+            {"metric": "precomputed"},
+        )
+        load = partial(_load_distances, path, row.suite, row.n)
+        yield Case(
+            row.suite, row.name, load, row.k, parameters, row.value, np.nan, row.peer_seconds
+        )
+    for name, k, metric in (
+        ("frogs", 10, "euclidean"),
+        ("mnist_pca50", 10, "euclidean"),
+        ("banking_lsa", 77, "cosine"),
+    ):
+        load = partial(_load_points, data_directory / "kmeans" / f"{name}.csv.gz")
+        yield Case("medoids", name, load, k, {"metric": metric})
 
 
 def _load_adjacency(path, n_nodes):
@@ -129,8 +168,9 @@ def _load_patches(name):
     return patches.reshape(-1, 27).astype(float)
 
 
-def _generate_blobs(n_samples):
-    return datasets.make_blobs(n_samples, 50, centers=10, cluster_std=8.0, random_state=0)[0]
+def _generate_blobs(n_samples, n_features=50, n_blobs=10, deviation=8.0):
+    options = {"centers": n_blobs, "cluster_std": deviation, "random_state": 0}
+    return datasets.make_blobs(n_samples, n_features, **options)[0]
 
 
 def _generate_documents(n_samples, n_words=100_000, length=60, n_topics=10):
@@ -195,6 +235,9 @@ def list_generated_cases() -> Iterator[Case]:
     for power in (5, 6, 7):
         load = partial(_generate_data, make_stochastic_balls, 10**power, 6, 2, 2.3)
         yield Case("balls", f"balls_1e{power}", load, 2)
+    for power in (4, 5):
+        load = partial(_generate_blobs, 10**power, 20, 30, 4.0)
+        yield Case("medoids-large", f"blobs_1e{power}", load, 100, {"metric": "euclidean"})
     for power in (5, 6):
         yield Case("wide", f"dense_1e{power}", partial(_generate_blobs, 10**power), 10)
         yield Case(
@@ -223,6 +266,7 @@ def select_cases(parser, arguments) -> list[Case]:
             list_published_cases,
             list_linkage_cases,
             list_modularity_cases,
+            list_medoid_cases,
             list_published_affinity_cases,
         ):
             cases += list_cases(arguments.data)
@@ -235,7 +279,7 @@ def select_cases(parser, arguments) -> list[Case]:
     # Published results apply only to their own k, so they are dropped.
     datasets_by_name = {(case.suite, case.name): case for case in cases if case.k}
     return [case for case in cases if not case.k] + [
-        Case(case.suite, case.name, case.load, k)
+        Case(case.suite, case.name, case.load, k, case.parameters)
         for case in datasets_by_name.values()
         for k in arguments.k
     ]

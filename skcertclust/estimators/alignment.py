@@ -18,6 +18,14 @@ def get_sample_index(X: Any) -> Any:
     return X.index if hasattr(X, "iloc") else None
 
 
+def to_pandas_index(sample_index: Any) -> Any:
+    """Call it only beside a pandas object, since pandas is not a dependency."""
+    import pandas
+
+    is_array = isinstance(sample_index, np.ndarray)
+    return pandas.Index(sample_index, tupleize_cols=False) if is_array else sample_index
+
+
 def _align_mapping(values: Mapping[Any, Any], ids: Sequence[Any], name: str) -> list[Any]:
     """The value of each of ``ids``, or None."""
     if unknown := values.keys() - set(ids):
@@ -55,10 +63,7 @@ def align_to_samples(values: Any, sample_index: Any, name: str, n_samples: int) 
         return _align_mapping(values, ids, name)
     index = values.index if hasattr(values, "iloc") else None
     if index is not None and isinstance(sample_index, np.ndarray):
-        import pandas
-
-        sample_index = pandas.Index(sample_index, tupleize_cols=False)
-        index = index.to_flat_index()
+        sample_index, index = to_pandas_index(sample_index), index.to_flat_index()
     if index is None or (sample_index is not None and index.equals(sample_index)):
         return values
     if sample_index is None:

@@ -123,6 +123,8 @@ def make_overclaim(kind):
     too_high = float(optimum) if float(optimum) > optimum else math.nextafter(optimum, math.inf)
     original = certificate.statement.build_problem(X, weights)
     labels = original.point_of_sample * (weights is None)
+    if kind.startswith("kmedoids"):
+        labels = np.zeros_like(labels)
     if certificate.size_limits is not None:
         labels = np.arange(len(labels)) % certificate.statement.n_clusters
     claims = {
@@ -175,6 +177,8 @@ def test_no_chunk_dtype_or_changed_pass_proves_more_than_the_optimum(kind):
         "chunked-parts",
         "kmeans-prices",
         "kmeans-size-branch",
+        "kmedoids-prices",
+        "kmedoids-branch",
         "correlation-closed-form",
         "correlation-cycles",
         "correlation-exhaustion",
@@ -336,7 +340,7 @@ def test_other_data_weights_labels_and_claims_are_rejected(kind):
     certificate, X, weights = golden_files.load_golden_file(kind)
     assert certificate.verify(X, weights) == certificate.lower_bound
     other_weights = np.ones(X.shape[0]) if weights is None else weights[::-1]
-    if certificate.size_limits is not None:  # for k-means, weights of 1 are the same as none
+    if certificate.size_limits or kind == "kmedoids-branch":  # weights of 1 are the same as none
         other_weights *= 2.0
     others = [(X * X * 1.01, weights), (X[:-1], weights), (X * np.nan, weights), (X, other_weights)]
     for other in others:

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import exact_oracle
 import numpy as np
 from input_generators import DirectedModularityInput, KMeansInput, ModularityInput
+from medoid_inputs import KMedoidsInput
 from scipy import sparse
 
 
@@ -76,6 +77,8 @@ def iter_changes(data, rng):
     """Yield a name and a `ChangedData`. A neighbor graph's ties depend on the order of the rows."""
     if isinstance(data, KMeansInput):
         yield from _iter_kmeans_changes(data, rng)
+    elif isinstance(data, KMedoidsInput):
+        yield "changed data", ChangedData(*data.change_samples(rng))
     elif data.signs != "nearest_neighbors":
         X, weights = _change_similarities(data, rng)
         costs = exact_oracle.enumerate_correlation_costs(weights, *data.exact_problem[1:])

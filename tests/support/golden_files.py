@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import exact_oracle
+import medoid_inputs
 import numpy as np
 import proof_generators
 from proof_generators import get_kind
@@ -39,6 +40,8 @@ from skcertclust.certificate.kmeans.enumeration import KMeansEnumerationProof
 from skcertclust.certificate.kmeans.low_rank_dual import SpectralProof
 from skcertclust.certificate.kmeans.size_proofs import SizeBranchProof
 from skcertclust.certificate.kmeans.spec import KMeansSpec
+from skcertclust.certificate.kmedoids.proofs import MedoidBranchProof
+from skcertclust.certificate.kmedoids.spec import KMedoidsSpec
 from skcertclust.certificate.proof import TrivialBoundProof
 from skcertclust.solvers.branch_and_bound import count_proof_bytes
 
@@ -68,7 +71,7 @@ HEAVY_SCORES = np.where(SCORES == 1.0, 1e100, SCORES)
 
 
 class GoldenCase(NamedTuple):
-    statement: KMeansSpec | CorrelationSpec
+    statement: KMeansSpec | KMedoidsSpec | CorrelationSpec
     X: np.ndarray
     weights: np.ndarray | None
     generate_proof: object  # from a problem and a generator to a proof, or the name of a method
@@ -153,6 +156,22 @@ GOLDEN_CASES = {
     "chunked-parts": _make_chunked_case(
         ShardsProof((KMeansEnumerationProof(),) * 2, np.array([[1, 2], [4, 1]]))
     ),
+    "kmedoids-prices": GoldenCase(
+        KMedoidsSpec(3, "euclidean", np.array([7, 0, 1, 2, 4, 5, 6])),
+        ROWS,
+        WEIGHTS,
+        medoid_inputs.generate_lagrangian_proof,
+    ),
+    "kmedoids-branch": GoldenCase(
+        KMedoidsSpec(2, "precomputed", None),
+        np.rint(10.0 * (1.0 - SCORES)) * (1.0 - np.eye(7)) + np.tri(7, k=-1),
+        None,
+        lambda problem, rng: MedoidBranchProof(
+            np.array([3]),
+            (leaf := medoid_inputs.generate_lagrangian_proof(problem, rng)),
+            MedoidBranchProof(np.array([0, 6]), leaf, leaf),
+        ),
+    ),
     "components": _make_precomputed_case(_make_decomposition_generator(ConnectedComponentsProof)),
     "branch": _make_precomputed_case(
         lambda *given: proof_generators.generate_branch_proof(*given, 1)
@@ -187,6 +206,8 @@ def _list_group_pairs(groups):
 
 def enumerate_costs(statement, X, weights):
     """The exact costs of the problem that a specification defines."""
+    if isinstance(statement, KMedoidsSpec):
+        return medoid_inputs.MedoidCosts(X, statement.metric, statement.n_clusters, weights)
     if not isinstance(statement, CorrelationSpec):
         return exact_oracle.enumerate_kmeans_costs(
             X, statement.n_clusters, weights, limits=getattr(statement, "size_limits", None)
@@ -218,6 +239,7 @@ _LEAVES = (
     "kmeans-closed-form",
     "correlation-exhaustion",
     "correlation-cycles",
+    "kmedoids-prices",
 )
 
 

@@ -21,6 +21,7 @@ import chunked_inputs
 import exact_oracle
 import hypothesis
 import input_generators
+import medoid_inputs
 import numpy as np
 import proof_generators
 from hypothesis import strategies as st
@@ -45,6 +46,7 @@ INPUTS = {
     "sizes": input_generators.SizeLimitedKMeansInput,
     "constraints": input_generators.ConstrainedKMeansInput,
     "chunked": chunked_inputs.ChunkedKMeansInput,
+    "kmedoids": medoid_inputs.KMedoidsInput,
 }
 METHODS = {
     "kmeans": KMEANS_METHODS,
@@ -54,9 +56,11 @@ METHODS = {
     "sizes": KMEANS_METHODS,
     "constraints": KMEANS_METHODS,
     "chunked": KMEANS_METHODS,
+    "kmedoids": ("auto",),
 }
+FORMS = {"chunked": chunked_inputs.CHUNK_FORMS, "kmedoids": medoid_inputs.FORMS}
 MODULARITY_PROBLEMS = ("modularity", "directed")
-KMEANS_PROBLEMS = ("kmeans", "sizes", "constraints", "chunked")
+CENTER_PROBLEMS = ("kmeans", "sizes", "constraints", "chunked", "kmedoids")
 
 BUDGETS = {
     "no effort": {"effort": 0},
@@ -93,7 +97,7 @@ class Case(NamedTuple):
 def build_strategy(problem, entries=("fit", "certify", "checker", "checker"), methods=None):
     sizes = sampled_from([6, 5, 7, 4, 6, 7, 8, 3, 2, 1])
     scales = sampled_from([0, 0, 0, -150, 150]) | st.integers(-150, 150)
-    if problem in KMEANS_PROBLEMS:
+    if problem in CENTER_PROBLEMS:
         counts, offsets = (
             sampled_from([2, 3, 2, 3, 4, 1, 6]),
             st.just(0.0) | sampled_from(input_generators.OFFSETS),
@@ -104,9 +108,7 @@ def build_strategy(problem, entries=("fit", "certify", "checker", "checker"), me
             sampled_from(
                 input_generators.SIZE_LIMITS if problem == "sizes" else input_generators.ROW_WEIGHTS
             ),
-            sampled_from(
-                chunked_inputs.CHUNK_FORMS if problem == "chunked" else input_generators.ROW_FORMS
-            ),
+            sampled_from(FORMS.get(problem, input_generators.ROW_FORMS)),
         )
     else:
         if problem in MODULARITY_PROBLEMS:
@@ -252,6 +254,8 @@ def _build_certificate(case, data, original, rng):
             return None
         if getattr(original.problem, "is_sparse", False) and "dense data" in str(error):
             return None
+        if "The cost is beyond the range" in str(error) and data.is_out_of_range():
+            return None
         raise
 
 
@@ -267,7 +271,7 @@ def run_case(case):
         warnings.simplefilter("error", RuntimeWarning)
         warnings.simplefilter("ignore", ConvergenceWarning)
         warnings.filterwarnings(
-            "ignore", "No score is above|X is square and symmetric|The rows form"
+            "ignore", "No score is above|X is square and symmetric|The rows form|The diagonal"
         )
         original, coverage = data.build_problem(), []
         if case.entry == "checker":
@@ -279,7 +283,7 @@ def run_case(case):
                 coverage.append(
                     (name, check_changed_data(certificate, changed, original.cost_error))
                 )
-            if case.problem not in KMEANS_PROBLEMS:
+            if case.problem not in CENTER_PROBLEMS:
                 check_proven_mask(data, certificate)
                 coverage.append(("proven mask", "any" if certificate.proven.any() else "none"))
             if case.problem in MODULARITY_PROBLEMS:
@@ -302,7 +306,7 @@ def run_case(case):
 def _widen_sparse_input(case):
     """Give a fraction of the sparse k-means fits millions of entries, which is slow."""
     is_eligible = (
-        case.problem in KMEANS_PROBLEMS and case.entry != "checker" and "sparse" in case.traits
+        case.problem in CENTER_PROBLEMS and case.entry != "checker" and "sparse" in case.traits
     )
     if is_eligible and case.seed % 5 == 0:
         return case._replace(traits=(*case.traits[:-1], "wide sparse"))

@@ -21,7 +21,7 @@ from ..problem_spec import ProblemSpec
 
 
 class KMedoidsSpec(ProblemSpec):
-    """For a ``metric`` outside EXACT_METRICS, the data is the matrix, and the name only describes.
+    """``metric`` is one of EXACT_METRICS, or "precomputed" for any that is certified as a matrix.
 
     ``point_rows`` (n_points,) orders the distinct rows of features as the proof does.
     """
@@ -32,11 +32,12 @@ class KMedoidsSpec(ProblemSpec):
 
     def read_data(self, X: Any, n_labels: int) -> Any:
         if check_type(self.metric, str, "metric") not in EXACT_METRICS:
+            check_condition(self.metric == "precomputed", f"unknown metric {self.metric!r:.40}")
             X = reorder_columns(load_into_memory(X, "X"))
             check_condition(
-                self.metric == "precomputed" or len(set(np.shape(X))) == 1,
-                f"with metric {self.metric!r}, verify takes the square matrix of distances, as "
-                "from sklearn.metrics.pairwise_distances",
+                len(set(np.shape(X))) == 1,
+                "for this metric, verify takes the square matrix of distances, as from "
+                "sklearn.metrics.pairwise_distances",
             )
             X = match_columns(X, self.feature_names, "X", is_pairwise=True)
         return super().read_data(X, n_labels)

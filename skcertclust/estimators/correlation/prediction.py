@@ -15,9 +15,11 @@ from ...problems.correlation.similarity_validation import (
     check_finite_entries,
     check_unmasked,
     extract_stored_entries,
+    is_dataframe,
     reorder_columns,
 )
 from ...solvers.cost_model import PARALLEL_SPEEDUP, estimate_work
+from ..alignment import to_pandas_index
 
 # On small data, a row has at most _MAX_NEIGHBOR_FRACTION of the distinct rows as its neighbors.
 _MAX_NEIGHBOR_FRACTION = 0.25
@@ -61,7 +63,11 @@ class PrecomputedAffinity(Affinity):
 
     def align_columns(self, X: Any) -> Any:
         """The user's input, with its columns in the order of the training samples."""
-        return X if self.ids is None else reorder_columns(X, self.ids)
+        return (
+            reorder_columns(X, to_pandas_index(self.ids))
+            if self.ids is not None and is_dataframe(X)
+            else X
+        )
 
 
 class KernelAffinity(Affinity):

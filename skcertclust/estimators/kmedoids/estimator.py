@@ -176,7 +176,8 @@ class CertifiedKMedoids(
         data = TrainingData(X, fit_params["sample_weight"], k, self._metric, self)
         original, previous, start = data.original, self._get_previous_certificate(), None
         self._sample_ids = get_sample_index(X) if self._metric.is_precomputed else None
-        vars(self).pop("cluster_centers_", None)
+        if hasattr(self, "cluster_centers_") and self._metric.is_precomputed:
+            del self.cluster_centers_
         warn_if_too_few_points(original.problem.n_points, k, stacklevel=5)
         if previous and len(self.medoid_indices_) == k and has_same_data(previous, original):
             options.context.previous_proof = check_previous_proof(previous, original)
@@ -238,8 +239,8 @@ def _check_medoid_indices(values: Any, n_samples: int) -> Array:
         is_valid and len(np.unique(indices[(indices >= 0) & (indices < n_samples)])) == len(indices)
     ):
         raise ValueError(
-            f"medoid_indices must hold distinct row numbers from 0 to {n_samples - 1}, one for each "
-            f"cluster. Got {indices.ravel()[:8].tolist()}..., of shape {indices.shape}."
+            f"medoid_indices must hold distinct row numbers from 0 to {n_samples - 1}, one for "
+            f"each cluster. Got {indices.ravel()[:8].tolist()}..., of shape {indices.shape}."
         )
     return indices.astype(np.int64)
 

@@ -95,7 +95,7 @@ class Metric:
 
 
 class TrainingData:
-    """The validated input. ``features`` is None for "precomputed", and ``matrix`` if it is exact."""
+    """``features`` is None for "precomputed", and ``matrix`` is None for EXACT_METRICS."""
 
     def __init__(self, X: Any, sample_weight: Any, k: int, metric: Metric, estimator: Any = None):
         X, self.metric, names = load_into_memory(X, "X"), metric, None
@@ -125,14 +125,12 @@ class TrainingData:
                 data = self.matrix = metric.compute_matrix(self.features)
         check_same_index(sample_weight, X, "sample_weight")
         weights = check_weights(sample_weight, data.shape[0])
-        check_sample_count(np.count_nonzero(weights), k)
+        check_sample_count(int(np.count_nonzero(weights)), k)
         self.original = original = OriginalKMedoidsProblem(data, metric.name, weights, k)
         if metric.is_exact or metric.is_precomputed:
             names = get_column_names(X)
-        rows = original.rows.astype(np.int32) if metric.is_exact else None
-        self.spec = KMedoidsSpec(
-            k, metric.name, rows, n_features=data.shape[1], feature_names=names
-        )
+        name, rows = (metric.name, original.rows) if metric.is_exact else ("precomputed", None)
+        self.spec = KMedoidsSpec(k, name, rows, n_features=data.shape[1], feature_names=names)
 
     def get_centers(self, medoid_indices: Array) -> Matrix:
         assert self.features is not None

@@ -57,9 +57,7 @@ def reorder_columns(frame: Any, ids: Any = None) -> Any:
     """
     if not is_dataframe(frame):
         return frame
-    import pandas
-
-    ids = frame.index if ids is None else pandas.Index(ids, tupleize_cols=False)
+    ids = frame.index if ids is None else ids
     names, expected = frame.columns.map(str), ids.map(str)  # a CSV file turns numbers into text
     if names.equals(expected):
         return frame

@@ -66,9 +66,9 @@ def read_distances(original: Any, name: str = "X") -> Array:
         i, j = divmod(int(np.argmin((matrix >= 0.0) & (matrix < math.inf))), matrix.shape[1])
         raise ValueError(
             f"{'Negative values in data: ' * bool(matrix[i, j] < 0.0)}{name} has "
-            f"{str(matrix[i, j]).replace('nan', 'NaN')} at ({i}, {j}), but distances must be finite "
-            "and at least 0. Clip rounding errors with np.maximum(X, 0), and give a pair without a "
-            "distance a large one."
+            f"{str(matrix[i, j]).replace('nan', 'NaN')} at ({i}, {j}), but distances must be "
+            "finite and at least 0. Clip rounding errors with np.maximum(X, 0), and give a pair "
+            "without a distance a large one."
         )
     _reject_rounding(original, matrix)
     return matrix
@@ -138,8 +138,8 @@ class OriginalKMedoidsProblem(OriginalProblem):
         is_in_range = scaled > _MIN_COST and 2.0**-1000 < cost < math.inf
         if not (is_in_range or (cost < math.inf and distances.are_zero(points, medoids))):
             raise ValueError(
-                "The cost is beyond the range of float64, or under 1e-120 times the largest values. "
-                "Scale X and sample_weight toward 1, and drop rows of an extreme magnitude."
+                "The cost is beyond the range of float64, or under 1e-120 times the largest "
+                "values. Scale X and sample_weight toward 1, and drop rows of extreme magnitude."
             )
         return cost
 

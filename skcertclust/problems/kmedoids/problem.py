@@ -76,7 +76,7 @@ class KMedoidsProblem(Problem):
         return last[1]
 
     def create_branches(self, subset: Array) -> tuple[Self, Self]:
-        """The solutions with a medoid in ``subset``, and those without. The first may be relaxed."""
+        """A relaxation of the solutions with a medoid in ``subset``, and those without one."""
         with_medoid, without_medoid = copy(self), copy(self)
         if len(subset) == 1:
             with_medoid.opened = np.union1d(self.opened, subset)

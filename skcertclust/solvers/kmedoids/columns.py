@@ -59,7 +59,7 @@ def _update_nearest(
 
 
 class Nearest:
-    """Each point's three least ``costs`` (n_points, 3), and the medoid of the first as its label."""
+    """Each point's three least ``costs`` (n_points, 3), and its nearest medoid as ``labels``."""
 
     def __init__(self, problem: KMedoidsProblem, medoids: Array):
         self._problem, self.costs = problem, np.full((problem.n_points, 3), np.inf)

@@ -20,7 +20,10 @@ from .volume import VolumeSolver
 
 # The rounds that a stall test needs, and the fraction of the gap that their last half must close.
 _ROOT_STALL = 12, 0.05
-_CHILD_STALL = 4, 0.3
+_QUICK_STALL = 4, 0.3
+
+# The same for the relaxations of one node, which have other candidates or higher caps.
+_RELAXATION_STALL = 6, 0.02
 
 # Between two checks, the iterations get this many times the work of a check.
 _WORK_PER_CHECK = 4.0
@@ -30,9 +33,6 @@ _MIN_FIXED_FRACTION = 0.3
 
 # After this many rounds, a stall counts whatever the step size.
 _MAX_ROUNDS = 40
-
-# The columns of a node are built at most this often, with higher caps or other candidates.
-_MAX_RELAXATIONS = 8
 
 
 class SubsetBranching(NamedTuple):
@@ -74,9 +74,9 @@ class MedoidNodeSolver:
         return self.state.update_dual_bound(MedoidLagrangianProof(self._duals))
 
     def _iterate(self, volume: VolumeSolver, check_work: float) -> WorkGenerator[None]:
-        """Run rounds until they stall, or until the candidates that are not stored need pricing."""
+        """Run rounds until they stall. At the root, leave the budget enough for a check."""
         state, is_complete = self.state, len(volume.estimate) == len(self._candidates)
-        stall = StallDetector(*_ROOT_STALL if self._is_root else _CHILD_STALL)
+        stall = StallDetector(*_ROOT_STALL if self._is_root and is_complete else _QUICK_STALL)
         unchecked_work = 0.0
         while (gap := state.compute_integral_cutoff() * (1.0 + 1e-10) - volume.value) > 0.0:
             yield Progress(work := volume.run_round(state.primal_bound))
@@ -84,58 +84,70 @@ class MedoidNodeSolver:
             self._duals, unchecked_work = volume.duals, unchecked_work + work
             if stall.has_stalled(gap) and (volume.has_short_steps or stall.n_rounds > _MAX_ROUNDS):
                 return
-            if self._is_root:
-                if self._budget.estimate_remaining_work() < check_work + 3.0 * work:
+            if self._is_root and self._budget.estimate_remaining_work() < check_work + 3.0 * work:
+                return
+            if self._is_root and unchecked_work > _WORK_PER_CHECK * check_work:
+                yield self._check_duals()
+                unchecked_work = 0.0
+                if volume.value - state.dual_bound > gap:  # the omitted candidates matter more
                     return
-                if is_complete and unchecked_work > _WORK_PER_CHECK * check_work:
-                    yield self._check_duals()
-                    unchecked_work = 0.0
-                elif not is_complete and unchecked_work > check_work:
-                    return
+
+    def _raise_caps(self, volume: VolumeSolver) -> float:
+        """Raise the caps that limit their duals, and return by how much in all."""
+        if not (is_capped := volume.is_capped).any():
+            return 0.0
+        problem, old_caps = self.state.problem, self._caps
+        medoids = volume.columns.candidates[np.argsort(-volume.estimate)[: problem.n_clusters]]
+        caps = np.maximum(Nearest(problem, medoids).costs[:, 2], 1.2 * old_caps)
+        self._caps = np.where(is_capped, np.minimum(caps, 2.0 * self.state.primal_bound), old_caps)
+        return float((self._caps - old_caps).sum())
+
+    def _reorder_candidates(self, volume: VolumeSolver) -> None:
+        """Put first those in use, and then a random order that favors large gains."""
+        problem, incumbent = self.state.problem, self.state.incumbent
+        by_gain = problem.candidates[np.argsort(-problem.compute_gains(self._duals))]
+        keys = np.arange(len(by_gain)) * self.state.rng.exponential(size=len(by_gain))
+        used = volume.columns.candidates[volume.estimate > 1e-3]
+        self._candidates = _move_to_front(
+            _move_to_front(by_gain[np.argsort(keys)], used), incumbent
+        )
+
+    def _solve_relaxation(self, check_work: float) -> WorkGenerator[bool]:
+        """Build the columns, optimize the duals and check them. Returns whether to repeat that."""
+        state, problem, self.volume = self.state, self.state.problem, None
+        self._candidates = _move_to_front(self._candidates, problem.opened)
+        k, n_opened = problem.n_clusters, len(problem.opened)
+        n_first = k if self._is_root else n_opened
+        columns = yield from build_columns(problem, self._candidates, n_first, self._caps)
+        volume = VolumeSolver(columns, n_opened, k, self._duals, self._scales, state.rng)
+        self.volume = volume if self._is_root else None
+        yield from self._iterate(volume, check_work)
+        self._duals = volume.duals
+        if self._is_root and check_work > 1.5 * max(self._budget.estimate_remaining_work(), 0.1):
+            self._budget.has_skipped_steps = True
+            return False
+        yield self._check_duals()
+        if not self._is_root and len(volume.active) > k:
+            yield from restart_search(state, volume)
+        cap_increase = self._raise_caps(volume)
+        yield Progress(problem.estimate_copy_work())
+        if len(columns.candidates) < len(self._candidates):
+            self._reorder_candidates(volume)
+            return True
+        self._candidates, self._value = columns.candidates, volume.value
+        self._gains, self._estimate = volume.gains, volume.estimate
+        return cap_increase > 0.2 * (state.target_bound - volume.value) > 0.0
 
     def tighten_bound(self) -> ProgressIterator:
         state, problem = self.state, self.state.problem
         if problem.required is not None:  # the duals that fixed these candidates prove it
             yield self._check_duals()
             return
-        k, check_work = problem.n_clusters, problem.estimate_pass_work(len(problem.candidates))
-        for _ in range(_MAX_RELAXATIONS):
-            self._candidates = _move_to_front(self._candidates, problem.opened)
-            self.volume = volume = columns = None  # frees the columns before the next are built
-            n_first = k if self._is_root else len(problem.opened)
-            columns = yield from build_columns(problem, self._candidates, n_first, self._caps)
-            vectors = self._duals, self._scales
-            volume = VolumeSolver(columns, len(problem.opened), k, *vectors, state.rng)
-            self.volume = volume if self._is_root else None
-            yield from self._iterate(volume, check_work)
-            self._duals = volume.duals
-            if (
-                self._is_root
-                and check_work > max(self._budget.estimate_remaining_work(), 0.1) * 1.5
-            ):
-                self._budget.has_skipped_steps = True
-                return
-            yield self._check_duals()
-            if not self._is_root and len(volume.active) > k:
-                yield from restart_search(state, volume)
-            if (is_capped := volume.is_capped).any():
-                medoids = columns.candidates[np.argsort(-volume.estimate)[:k]]
-                caps = np.maximum(Nearest(problem, medoids).costs[:, 2], 1.2 * self._caps)
-                caps = np.minimum(caps, 2.0 * state.primal_bound)
-                self._caps = np.where(is_capped, caps, self._caps)
-                yield Progress(problem.estimate_pass_work(2 * k))
-            if len(columns.candidates) < len(self._candidates):
-                by_gain = problem.candidates[np.argsort(-problem.compute_gains(self._duals))]
-                used = np.r_[state.incumbent, columns.candidates[volume.estimate > 1e-3]]
-                self._candidates = _move_to_front(_move_to_front(by_gain, used), state.incumbent)
-                continue
-            self._candidates = columns.candidates
-            self._gains, self._estimate, self._value = volume.gains, volume.estimate, volume.value
-            gap = state.target_bound - volume.value
-            if (
-                not is_capped.any()
-                or self._caps[is_capped].sum() - self._duals[is_capped].sum() < 0.2 * gap
-            ):
+        check_work = problem.estimate_pass_work(len(problem.candidates))
+        stall = StallDetector(*_RELAXATION_STALL)
+        while (yield from self._solve_relaxation(check_work)):
+            stall.add_estimate(state.dual_bound)
+            if stall.has_stalled(state.absolute_gap):
                 return
 
     def select_branching(self) -> SubsetBranching | None:

@@ -63,7 +63,7 @@ def _swap_medoids(
             n_operations += _assign_points(
                 indptr, points, costs, medoids, defaults, least, labels, losses
             )
-            cheapest = np.argmin(losses)
+            cheapest = int(np.argmin(losses))
         if position >= stop or n_operations > _OPERATIONS_PER_SLICE:
             return position, stop, n_operations
         column, gain, n_touched = order[position % len(order)], 0.0, 0

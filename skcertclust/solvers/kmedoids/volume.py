@@ -4,6 +4,8 @@ It is a subgradient method that steps along an average of the subgradients. The 
 chosen columns estimates the solution of the linear relaxation.
 """
 
+from itertools import pairwise, starmap
+
 import numpy as np
 
 from ..._utils.jit import jit_fastmath
@@ -38,6 +40,24 @@ def _compute_gains(
 
 
 @jit_fastmath
+def _select_largest(values: Array, rank: int) -> float:
+    """Hoare's selection, from rank 0. It compiles in a fraction of the time of np.partition."""
+    low, high = 0, len(values) - 1
+    while low < high:
+        pivot, i, j = values[rank], low, high
+        while i <= j:
+            while values[i] > pivot:
+                i += 1
+            while values[j] < pivot:
+                j -= 1
+            if i <= j:
+                values[i], values[j] = values[j], values[i]
+                i, j = i + 1, j - 1
+        low, high = i if j < rank else low, j if rank < i else high
+    return values[rank]
+
+
+@jit_fastmath
 def _take_step(
     indptr: Array, points: Array, costs: Array, columns: Array, gains: Array, n_opened: int, k: int,
     vectors: Array, scalars: Array, estimate: Array, upper_bound: float,
@@ -46,7 +66,7 @@ def _take_step(
     center, trial, direction = vectors[_CENTER], vectors[_TRIAL], vectors[_DIRECTION]
     subgradient, scales, caps = vectors[_SUBGRADIENT], vectors[_SCALES], vectors[_CAPS]
     n_free = min(k, len(columns)) - n_opened
-    threshold = np.partition(gains[n_opened:], -n_free)[-n_free] if n_free > 0 else np.inf
+    threshold = _select_largest(gains[n_opened:].copy(), n_free - 1) if n_free > 0 else np.inf
     value, n_ties = 0.0, n_free
     for j in range(n_opened, len(columns)):
         n_ties -= gains[j] > threshold
@@ -154,7 +174,7 @@ class VolumeSolver:
         edges = [len(columns) * index // n_tasks for index in range(n_tasks + 1)]
         map_in_threads(
             lambda part: _compute_gains(*self.columns.arrays, columns[part], duals, gains[part]),
-            map(slice, edges, edges[1:]),
+            starmap(slice, pairwise(edges)),
         )
 
     def _price_columns(self) -> None:
