@@ -83,7 +83,9 @@ def get_compile_seconds() -> float:
 
 
 def _compile_kernel(function: Callable[..., Any], **options: Any) -> Any:
-    dispatcher: Any = numba.njit(function, nogil=True, error_model="numpy", **options)
+    dispatcher: Any = numba.njit(
+        function, nogil=True, error_model="numpy", no_cfunc_wrapper=True, **options
+    )
     if isinstance(dispatcher, CPUDispatcher):  # else NUMBA_DISABLE_JIT is set
         dispatcher.__class__ = _Kernel
     with suppress(RuntimeError):  # numba found no writable cache directory

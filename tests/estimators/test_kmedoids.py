@@ -171,6 +171,39 @@ def test_displays_and_pickles():
     assert_array_equal(model.predict(IRIS), model.labels_)
 
 
+def test_scales_are_not_estimated_from_weighted_rows():
+    with pytest.raises(ValueError, match="unequal weights.*metric_params"):
+        fit(COLUMN, 2, np.arange(6), metric="mahalanobis")
+
+
+@pytest.mark.parametrize("metric", EXACT_METRICS)
+def test_wide_sparse_input_is_not_changed(metric):
+    indices = np.array([9, 4, 4, 2**20, 9, 7], dtype=np.int64)
+    X = sparse.csr_array((np.arange(1.0, 7.0), indices, np.array([0, 3, 4, 5, 6])))
+    model, expected = (
+        fit(X, 2, metric=metric),
+        fit(X[:, np.unique(indices)].toarray(), 2, metric=metric),
+    )
+    assert model.inertia_ == pytest.approx(expected.inertia_) == -model.score(X)
+    assert X.indices.tolist() == [9, 4, 4, 2**20, 9, 7]
+
+
+def test_extreme_cluster_counts_close_the_gap():
+    assert fit(POINTS, 399).certificate_.is_optimal
+    matrix = np.random.default_rng(0).random((34, 34))
+    assert fit(matrix, 34, metric="precomputed").certificate_.is_optimal
+
+
+@pytest.mark.parametrize("seed", [13, 30])
+def test_unreachable_pairs_leave_no_gap(seed):
+    rng = np.random.default_rng(seed)
+    matrix = np.where(rng.random((8, 8)) < 0.7, 1e18, rng.integers(1, 9, (8, 8))) * (1 - np.eye(8))
+    for random_state in range(10):
+        assert fit(
+            matrix, 2, metric="precomputed", random_state=random_state
+        ).certificate_.is_optimal
+
+
 def test_more_clusters_than_distinct_rows_warns():
     with pytest.warns(ConvergenceWarning, match=r"distinct clusters \(2\)"):
         model = fit([[0], [0], [5], [5]])
@@ -199,6 +232,9 @@ def test_similarities_and_unnamed_distances_warn():
         (np.broadcast_to(1.0, (20_001, 1)), "chebyshev", "the limit is 20,000"),
         (np.broadcast_to(1.0, (500_001, 1)), "euclidean", "the limit is 500,000"),
         (2**60 + np.arange(3)[:, None], "manhattan", "Subtract an offset"),
+        (2**60 + np.arange(3)[:, None], "hamming", "Subtract an offset"),
+        ([[0, 1], [1, 1], [2, 1]], "seuclidean", "a constant column"),
+        (pd.DataFrame(1 - np.eye(3), index=[2, 0, 1]), "precomputed", "zero diagonal by position"),
         ([[0], [1], [1e200]], "euclidean", "under 1e-120 times"),
         ([[0]], "euclidean", "n_samples=1 should be >= n_clusters=2"),
     ],

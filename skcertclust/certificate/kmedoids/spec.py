@@ -36,8 +36,9 @@ class KMedoidsSpec(ProblemSpec):
             X = reorder_columns(load_into_memory(X, "X"))
             check_condition(
                 len(set(np.shape(X))) == 1,
-                "for this metric, verify takes the square matrix of distances, as from "
-                "sklearn.metrics.pairwise_distances",
+                "for this metric, verify takes the square matrix of distances: with X in float64, "
+                "pairwise_distances(X, metric=metric), or pairwise_distances(X, X.copy(), metric) "
+                "for a callable",
             )
             X = match_columns(X, self.feature_names, "X", is_pairwise=True)
         return super().read_data(X, n_labels)

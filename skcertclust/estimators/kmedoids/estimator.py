@@ -32,7 +32,8 @@ def _extract_medoids(data: TrainingData, result: SolveResult) -> Array:
     original = data.original
     indices = np.sort(original.rows[result.state.incumbent])
     if data.metric.is_exact:
-        indices = indices[np.lexsort(data.get_centers(indices).T[::-1])]
+        centers = data.get_centers(indices)
+        indices = indices[np.lexsort([indices, *centers[:, centers.any(axis=0)].T[::-1]])]
     others = np.setdiff1d(np.flatnonzero(original.point_of_sample >= 0), indices)
     return np.r_[indices, others[: original.n_clusters - len(indices)]]
 

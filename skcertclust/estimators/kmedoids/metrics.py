@@ -13,7 +13,7 @@ from ..._utils.typing import Array, Matrix
 from ...certificate.kmedoids.spec import KMedoidsSpec
 from ...problems.column_names import get_column_names
 from ...problems.correlation.similarity_validation import drop_repeated_names, reorder_columns
-from ...problems.distances import compute_distances, to_canonical_csr
+from ...problems.distances import compute_distances, match_format, to_working_format
 from ...problems.kmedoids.distances import EXACT_METRICS, normalize_rows
 from ...problems.kmedoids.original import (
     OriginalKMedoidsProblem,
@@ -21,6 +21,7 @@ from ...problems.kmedoids.original import (
     read_distances,
     read_features,
     read_square_distances,
+    reject_rounding,
 )
 from ...problems.lazy_arrays import load_into_memory
 from ...problems.sample_validation import check_samples, check_weights
@@ -51,11 +52,12 @@ class Metric:
         options: dict[str, Any] = {} if estimator is None else {"reset": reset}
         if not self.is_exact:  # boolean metrics warn about any other dtype
             options["dtype"] = [np.float64, bool]
+            options["accept_sparse"] = callable(self.function) and "csr"
         if self.name == "nan_euclidean":
             options["ensure_all_finite"] = "allow-nan"
         return check_samples(X, estimator, **options)
 
-    def compute_matrix(self, X: Matrix) -> Array:
+    def compute_matrix(self, X: Matrix, weights: Array) -> Array:
         check_sample_limit(
             X.shape[0],
             MAX_MATRIX_ROWS,
@@ -63,10 +65,18 @@ class Metric:
             "do not, or fit a sample of the rows.",
         )
         # These parameters come from the training data, and must stay the same for new samples.
-        if self.name == "seuclidean" and "V" not in self.params:
-            self.params["V"] = np.var(X, axis=0, ddof=1)
-        if self.name == "mahalanobis" and "VI" not in self.params:
-            self.params["VI"] = np.linalg.inv(np.atleast_2d(np.cov(X.T))).T
+        key = {"seuclidean": "V", "mahalanobis": "VI"}.get(self.name)
+        if key and key not in self.params:
+            if np.ptp(weights) or not np.ptp(X.astype(float), axis=0).all():
+                raise ValueError(
+                    f"metric={self.name!r} cannot estimate its scales from X, which has unequal "
+                    f"weights or a constant column. Pass them as metric_params={{{key!r}: ...}}."
+                )
+            self.params[key] = (
+                np.var(X, axis=0, ddof=1)
+                if key == "V"
+                else np.linalg.inv(np.atleast_2d(np.cov(X.T))).T
+            )
         # Without a second operand, scikit-learn takes a callable to be symmetric.
         return self.compute_distances(X, X.copy() if callable(self.function) else X)
 
@@ -77,11 +87,11 @@ class Metric:
                 X, centers, self.function, n_jobs=self.n_jobs, **self.params
             )
             return read_distances(matrix, f"The result of metric={self.name!r}")
+        X, centers = to_working_format(X).astype(float, copy=False), centers.astype(float)
         if self.name == "cosine":
-            X = to_canonical_csr(X) if sparse.issparse(X) else X.astype(np.float64)
-            X, centers = normalize_rows(X), normalize_rows(centers.astype(np.float64))
+            X, centers = normalize_rows(X), normalize_rows(centers)
         if self.name == "manhattan":
-            return pairwise_distances(X, centers.astype(np.float64), "manhattan")
+            return pairwise_distances(X, match_format(centers, X), "manhattan")
         distances = compute_distances(X, centers)
         return (
             distances if self.name == "euclidean" else distances**2 / (1 + (self.name == "cosine"))
@@ -108,7 +118,8 @@ class TrainingData:
                 "Reshape your data to (n_samples, 1) if it has a single feature."
             )
         if metric.is_precomputed:
-            data = self.matrix = read_square_distances(X := reorder_columns(X))
+            data = self.matrix = read_square_distances(X)
+            X = reorder_columns(X)
             if estimator is not None:
                 validate_data(estimator, drop_repeated_names(X), skip_check_array=True)
             if (data.diagonal() >= data[0]).all() and data.diagonal().min() > data[0].min():
@@ -122,7 +133,9 @@ class TrainingData:
             if metric.is_exact:
                 data = read_features(X, self.features)
             else:
-                data = self.matrix = metric.compute_matrix(self.features)
+                reject_rounding(X, self.features)
+                weights = check_weights(sample_weight, self.features.shape[0])
+                data = self.matrix = metric.compute_matrix(self.features, weights)
         check_same_index(sample_weight, X, "sample_weight")
         weights = check_weights(sample_weight, data.shape[0])
         check_sample_count(int(np.count_nonzero(weights)), k)

@@ -24,7 +24,7 @@ _TILE_ENTRIES = 2**17
 # A distance below this fraction of its two norms is computed again from differences.
 _CANCELLATION = 2.0**-12
 
-# Tiles clip a scaled distance at this value, which lowers no bound that matters.
+# Tiles clip scaled distances here, so that no sum overflows. That can only lower a bound.
 _MAX_DISTANCE = 2.0**300
 
 
@@ -171,6 +171,8 @@ class FeatureDistances(Distances):
         self._X = X * 2.0**-shift
         # Any origin is valid. One among the points makes cancellation rare.
         self._centered = self._X if is_sparse else self._X - np.median(self._X[:256], axis=0)
+        if self._power == 1:
+            self._centered = to_canonical_csr(self._centered)
         self._norms = (abs(self._centered) ** self._power).sum(axis=1)
         row_length = 2 * int(np.diff(X.indptr).max()) if is_sparse else X.shape[1]
         error = compute_roundoff_bound(row_length + 16)
@@ -179,8 +181,6 @@ class FeatureDistances(Distances):
             error * self._is_cosine,
         )
         self.n_terms = values.size / X.shape[0] * (8.0 if is_sparse or self._power == 1 else 1.0)
-        if self._power == 1:
-            self._csr_arrays = get_csr_arrays(to_canonical_csr(self._centered))
 
     def compute_pairs(self, points: Array, medoids: Array) -> Array:
         totals = np.empty(len(points))
@@ -193,16 +193,19 @@ class FeatureDistances(Distances):
         return self._is_cosine or np.array_equal(points, medoids)  # cosine has an absolute error
 
     def iter_tiles(self, candidates: Array) -> Iterator[tuple[slice, Array]]:
-        columns, norms = self._centered[candidates].T, self._norms[candidates]
+        rows, norms = self._centered, self._norms[candidates]
+        if sparse.issparse(rows):  # a feature that no candidate uses adds only to the norms
+            rows = to_canonical_csr(rows[:, np.unique(rows[candidates].indices)])
+        columns = rows[candidates].T
         columns = columns.toarray("C") if sparse.issparse(columns) else columns.copy()
         if self._power == 2:
             columns *= -2.0
         for points in _iter_ranges(len(self._norms), len(candidates)):
             if self._power == 2:
-                tile = self._centered[points] @ columns
+                tile = rows[points] @ columns
             else:
                 tile = np.empty((points.stop - points.start, len(candidates)))
-                indptr, indices, data = self._csr_arrays
+                indptr, indices, data = get_csr_arrays(rows)
                 _fill_overlaps(indptr[points.start :], indices, data, columns, tile)
             if _add_norms(tile, self._norms[points], norms, self._takes_root):
                 i, j = np.divmod(np.flatnonzero(tile < 0.0), len(candidates))

@@ -38,7 +38,7 @@ def check_sample_limit(n_samples: int, limit: int, remedy: str) -> None:
         raise ValueError(f"X has {n_samples:,} rows, and the limit is {limit:,}. {remedy}")
 
 
-def _reject_rounding(original: Any, X: Matrix) -> None:
+def reject_rounding(original: Any, X: Matrix) -> None:
     residuals = compute_residuals(original, X, all_types=True)
     if residuals is not None and abs(residuals).max():
         raise ValueError(
@@ -50,7 +50,7 @@ def _reject_rounding(original: Any, X: Matrix) -> None:
 def read_features(original: Any, X: Matrix) -> Matrix:
     """The float64 form of ``X = check_samples(original)``."""
     check_sample_limit(X.shape[0], MAX_SAMPLES, "Fit a sample of them, and predict the others.")
-    _reject_rounding(original, X)
+    reject_rounding(original, X)
     return to_working_format(X).astype(np.float64, copy=False)
 
 
@@ -70,12 +70,17 @@ def read_distances(original: Any, name: str = "X") -> Array:
             "finite and at least 0. Clip rounding errors with np.maximum(X, 0), and give a pair "
             "without a distance a large one."
         )
-    _reject_rounding(original, matrix)
+    reject_rounding(original, matrix)
     return matrix
 
 
 def read_square_distances(original: Any, name: str = "X") -> Array:
-    matrix = read_distances(reorder_columns(original), name)
+    matrix = read_distances(aligned := reorder_columns(original), name)
+    if aligned is not original and matrix.diagonal().any() and not np.diagonal(original).any():
+        raise ValueError(
+            f"{name} has a zero diagonal by position, but not once its columns are matched to its "
+            f"index. Give both the same labels, or pass {name}.to_numpy()."
+        )
     if matrix.shape[0] != matrix.shape[1]:
         raise ValueError(f"{name} must be a square matrix of distances. Got shape {matrix.shape}.")
     return matrix

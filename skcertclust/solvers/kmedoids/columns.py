@@ -11,6 +11,7 @@ from ..._utils.jit import jit_fastmath
 from ..._utils.threads import map_in_threads
 from ..._utils.typing import Array
 from ...problems.kmedoids.problem import KMedoidsProblem, split_candidates
+from ..budget import read_clock
 from ..cost_model import estimate_work
 from ..progress import Progress, WorkGenerator
 
@@ -120,7 +121,11 @@ def _compute_entries(
 
 
 def build_columns(
-    problem: KMedoidsProblem, candidates: Array, n_first: int, caps: Array
+    problem: KMedoidsProblem,
+    candidates: Array,
+    n_first: int,
+    caps: Array,
+    deadline: float = math.inf,
 ) -> WorkGenerator[Columns]:
     """Store the first ``n_first`` of ``candidates``, and then those that MAX_ENTRIES allows."""
     caps = caps * (1.0 + 1e-9)  # tiles of other shapes round differently
@@ -131,7 +136,9 @@ def build_columns(
     width = int(np.clip(MAX_ENTRIES / (16 * _TASKS_PER_ROUND * column_length), 8, _MAX_WIDTH))
     chunks = [candidates[chunk] for chunk in iter_row_chunks(len(candidates), 1, width)]
     results, indptr = list[Any](), np.zeros(1, dtype=np.int64)
-    while chunks and (indptr[-1] < MAX_ENTRIES or len(indptr) <= n_first):
+    while chunks and (
+        len(indptr) <= n_first or (indptr[-1] < MAX_ENTRIES and read_clock() < deadline)
+    ):
         new = map_in_threads(partial(_compute_entries, problem, caps), chunks[:_TASKS_PER_ROUND])
         del chunks[:_TASKS_PER_ROUND]
         results, counts = results + new, np.concatenate([counts for counts, _ in new])

@@ -62,9 +62,9 @@ def find_initial_medoids(
     medoids, nearest = _draw_medoids(problem, rng)
     while (cost := nearest.total_cost) > 0.0 and read_clock() < deadline:
         candidates = rank_candidates(problem, medoids, nearest, rng)[:n_candidates]
-        columns = run_to_completion(build_columns(problem, candidates, k, nearest.compute_caps()))
-        order = k + rng.permutation(len(columns.candidates) - k)
-        solution = run_to_completion(run_swaps(columns, np.arange(k), order))
+        steps = build_columns(problem, candidates, k, nearest.compute_caps(), deadline)
+        order = k + rng.permutation(len((columns := run_to_completion(steps)).candidates) - k)
+        solution = run_to_completion(run_swaps(columns, np.arange(k), order, deadline))
         swapped = Nearest(problem, columns.candidates[solution.medoids])
         if swapped.total_cost < cost:
             medoids, nearest = columns.candidates[solution.medoids], swapped

@@ -9,7 +9,7 @@ from ...problems.kmedoids.problem import KMedoidsProblem
 from ..branch_and_bound import run_branch_and_bound
 from ..loop import run_solver
 from ..method import SolverOptions
-from ..progress import ProgressIterator, count_work
+from ..progress import ProgressIterator, WorkGenerator, count_work
 from ..result import SolveResult
 from ..state import SolverState
 from .columns import Nearest
@@ -25,24 +25,30 @@ _PASSES_PER_FIT = 24
 _MAX_AUTO_WORK = 110.0
 
 
-def _interleave_restarts(root: MedoidNodeSolver, tree: ProgressIterator) -> ProgressIterator:
-    """The restarts need the root's estimate, so they wait whenever it builds its columns."""
-    credit, n_failures = 0.0, 0
+def _interleave_restarts(root: MedoidNodeSolver, tree: ProgressIterator) -> WorkGenerator[bool]:
+    """The restarts need the root's estimate, so they wait whenever it builds its columns.
+
+    Returns True once the incumbent is so much better that the root's scales no longer suit it.
+    """
+    state, credit, n_failures, initial_cost = root.state, 0.0, 0, root.state.primal_bound
     for progress in tree:
         yield progress
         credit += _SEARCH_SHARE * progress.work * (root.volume is not None)
         while credit > 0.0 and root.volume and root.volume.estimate.any():
-            is_better, work = yield from count_work(restart_search(root.state, root.volume))
+            is_better, work = yield from count_work(restart_search(state, root.volume))
             n_failures = 0 if is_better else n_failures + 1
             credit -= work * (1.0 + n_failures / _FAILURES_TO_HALVE)
+        if state.primal_bound < 0.5 * initial_cost:
+            break
+    return state.primal_bound < 0.5 * initial_cost
 
 
-def _run_methods(state: SolverState[KMedoidsProblem], options: SolverOptions) -> ProgressIterator:
+def _create_root(state: SolverState[KMedoidsProblem], options: SolverOptions) -> MedoidNodeSolver:
     problem, nearest = state.problem, Nearest(state.problem, state.incumbent)
-    caps = nearest.compute_caps()
-    first, second = np.minimum(
-        nearest.costs[:, :2].T, 2.0 * state.primal_bound / problem.n_clusters
-    )
+    caps, k = nearest.compute_caps(), problem.n_clusters
+    # The last medoid gains about the cost of a cluster, which limits the duals of outliers.
+    limit = 2.0 * state.primal_bound / max(min(k, problem.n_points - k), 1)
+    first, second = np.minimum(nearest.costs[:, :2].T, limit)
     duals = 0.5 * (first + second)
     previous = options.context.previous_proof
     if previous and isinstance(previous.proof, MedoidLagrangianProof):
@@ -50,9 +56,15 @@ def _run_methods(state: SolverState[KMedoidsProblem], options: SolverOptions) ->
         caps = np.maximum(caps, duals)
     candidates = rank_candidates(problem, state.incumbent, nearest, state.rng)
     scales = np.maximum(second, 1e-3 * second.mean())
-    root = MedoidNodeSolver(state, options.budget, candidates, (duals, scales, caps))
-    tree = run_branch_and_bound(root, MedoidNodeSolver.select_branching, lambda _: problem.n_points)
-    yield from _interleave_restarts(root, tree)
+    return MedoidNodeSolver(state, options.budget, candidates, (duals, scales, caps))
+
+
+def _run_methods(state: SolverState[KMedoidsProblem], options: SolverOptions) -> ProgressIterator:
+    is_outdated = True
+    while is_outdated:
+        root = _create_root(state, options)
+        tree = run_branch_and_bound(root, type(root).select_branching, lambda each: each.n_points)
+        is_outdated = yield from _interleave_restarts(root, tree)
 
 
 def solve(

@@ -11,6 +11,7 @@ from scipy.sparse.csgraph import connected_components
 
 from ..._utils.jit import jit_fastmath
 from ..._utils.typing import Array
+from ..budget import read_clock
 from ..cost_model import estimate_work
 from ..progress import Progress, WorkGenerator
 from .columns import Columns
@@ -93,7 +94,9 @@ class Solution(NamedTuple):
     costs: Array
 
 
-def run_swaps(columns: Columns, medoids: Array, order: Array) -> WorkGenerator[Solution]:
+def run_swaps(
+    columns: Columns, medoids: Array, order: Array, deadline: float = np.inf
+) -> WorkGenerator[Solution]:
     """Swap the columns ``order`` with ``medoids`` until none improves."""
     defaults, n_points = _CAP_FACTOR * columns.caps, len(columns.caps)
     least, labels = np.empty((n_points, 2)), np.empty(n_points, dtype=np.uint32)
@@ -103,7 +106,7 @@ def run_swaps(columns: Columns, medoids: Array, order: Array) -> WorkGenerator[S
             *columns.arrays, medoids, defaults, least, labels, order, position, stop
         )
         yield Progress(estimate_work(python_calls=40, scalar_ops=3.2 * n_operations))
-        if position >= stop:
+        if position >= stop or read_clock() > deadline:
             return Solution(medoids, medoids[labels], least[:, 0])
 
 
