@@ -5,10 +5,12 @@ This is the only module that uses numba's private interfaces. tests/utils/test_j
 
 import pickle
 import signal
+import sys
 import threading
 import zlib
 from collections.abc import Callable
 from contextlib import suppress
+from functools import cache
 from typing import Any
 
 import numba
@@ -19,6 +21,17 @@ from numba.core.serialize import dumps
 from numpy.typing import NDArray
 
 _FASTMATH_FLAGS = {"reassoc", "contract", "nsz"}
+
+# A user who has waited this many seconds for the compiler is told why.
+_NOTICE_SECONDS = 3.0
+
+
+@cache
+def _print_notice() -> None:
+    """Once for each process, and only in a terminal or a notebook, so that logs stay clean."""
+    if "ipykernel" in sys.modules or (sys.stderr and sys.stderr.isatty()):
+        message = "skcertclust is compiling its kernels. They are cached, so later fits skip this."
+        print(message, file=sys.stderr)
 
 
 class _ChecksummedFormat(CompileResultCacheImpl):
@@ -43,6 +56,8 @@ class _OptionalCache(FunctionCache):
             return result if result and result.signature.args == sig else None
 
     def save_overload(self, sig: Any, data: Any) -> None:
+        if get_compile_seconds() > _NOTICE_SECONDS:
+            _print_notice()
         try:
             super().save_overload(sig, data)
         except Exception:  # saving reads the index, so replace that with an empty one
@@ -83,9 +98,8 @@ def get_compile_seconds() -> float:
 
 
 def _compile_kernel(function: Callable[..., Any], **options: Any) -> Any:
-    dispatcher: Any = numba.njit(
-        function, nogil=True, error_model="numpy", no_cfunc_wrapper=True, **options
-    )
+    options |= {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+    dispatcher: Any = numba.njit(function, **options)
     if isinstance(dispatcher, CPUDispatcher):  # else NUMBA_DISABLE_JIT is set
         dispatcher.__class__ = _Kernel
     with suppress(RuntimeError):  # numba found no writable cache directory
@@ -104,12 +118,13 @@ def jit_fastmath(function: Callable[..., Any]) -> Any:
 
 
 def jit_fastmath_no_refcount(function: Callable[..., Any]) -> Any:
-    """`jit_fastmath` for a helper in another kernel's inner loop. It must not allocate.
+    """`jit_fastmath` for a helper in another kernel's inner loop. It must not allocate,
+    and Python must not call it.
 
     numba's private ``_nrt=False`` omits the reference counting of array arguments. Without it,
     Hartigan's method takes 17% longer on 15,112 points in the plane.
     """
-    return _compile_kernel(function, fastmath=_FASTMATH_FLAGS, _nrt=False)
+    return _compile_kernel(function, fastmath=_FASTMATH_FLAGS, _nrt=False, no_cpython_wrapper=True)
 
 
 def as_read_only(array: NDArray[Any]) -> NDArray[Any]:

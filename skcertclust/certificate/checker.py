@@ -23,7 +23,16 @@ _MIN_THREADED_POINTS = 100
 
 # The last result for each proof, with its problem's cache key and constraints. Only `Checker`
 # writes it, and verification does not read it.
-_results: WeakKeyDictionary[Proof, tuple[object, CheckResult]] = WeakKeyDictionary()
+_results: WeakKeyDictionary[Proof, tuple[tuple[bytes, object], CheckResult]] = WeakKeyDictionary()
+
+
+def index_subproofs(proof: Proof) -> dict[bytes, Proof]:
+    """A proof and its subproofs, by the cache key of the problem of their last check."""
+    index = {cached[0][0]: proof} if (cached := _results.get(proof)) else {}
+    for value in vars(proof).values():
+        for item in value if isinstance(value, tuple) else (value,):
+            index |= index_subproofs(item) if isinstance(item, Proof) else {}
+    return index
 
 
 class Checker:

@@ -62,7 +62,7 @@ class SDPDualProof(Proof):
     clip_threshold: float
     pair_unit: float | None = field(default=None, kw_only=True)
 
-    def _read_pair_duals(self, n_pairs: int) -> Array:
+    def read_pair_duals(self, n_pairs: int) -> Array:
         if self.pair_unit is None:
             return check_float_array(self.pair_duals, (n_pairs,), "pair_duals")
         multiples = check_index_array(self.pair_duals, (n_pairs,), 2**15, "pair_duals", -(2**15))
@@ -78,7 +78,7 @@ class SDPDualProof(Proof):
         n_points = len(scale)
         check_limit(n_points, MAX_POINTS, "n_points")
         checker.add_work(work_units.SDP_ENTRY * n_points**2)
-        multiplier = squareform(self._read_pair_duals(n_points * (n_points - 1) // 2))
+        multiplier = squareform(self.read_pair_duals(n_points * (n_points - 1) // 2))
         free_duals = multiplier[*free_pairs.T]  # A_ij is 0 there, so the dual has no sign
         np.maximum(multiplier, 0.0, out=multiplier)
         multiplier[*free_pairs.T] = multiplier[*free_pairs.T[::-1]] = free_duals

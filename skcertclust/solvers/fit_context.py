@@ -2,8 +2,12 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
+from ..certificate.checker import index_subproofs
+from ..certificate.proof import Proof
+from ..problems.base import Problem
 from .result import CheckedProof, SolveResult
 
 
@@ -19,6 +23,14 @@ class FitContext:
     previous_proof: CheckedProof | None = None
     should_stop: Callable[[Callable[[], SolveResult]], bool] = lambda _: False
     result: SolveResult | None = None
+
+    @cached_property
+    def _previous_subproofs(self) -> dict[bytes, Proof]:
+        return index_subproofs(self.previous_proof.proof) if self.previous_proof else {}
+
+    def get_previous_proof(self, problem: Problem) -> Proof | None:
+        """The part of a warm start's proof that is about this problem, to start a solver from."""
+        return self._previous_subproofs.get(problem.cache_key)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A worker gets an empty context, since it runs no outer loop."""

@@ -7,6 +7,7 @@ budget ends at the same point, however many workers there are.
 import math
 from collections.abc import Sequence
 from copy import copy
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -15,6 +16,7 @@ from joblib import Parallel, delayed, effective_n_jobs
 from .._utils.threads import get_thread_count, manage_threads, map_in_threads
 from .cost_model import PARALLEL_SPEEDUP
 from .decomposition import run_subproblem
+from .fit_context import FitContext
 from .method import SolverFunction, SolverOptions
 from .progress import Progress, ProgressIterator
 from .state import SolverState
@@ -31,6 +33,7 @@ def _solve_copy(
 ) -> tuple[SolverState, float]:
     """The result, without its problem, and the work."""
     state, budget = copy(state), options.budget.create_child(effort, seconds)
+    options = replace(options, context=FitContext())  # as in a worker
     work = sum(progress.work for progress in run_subproblem(solve, state, options, budget))
     del state.problem
     return state, work

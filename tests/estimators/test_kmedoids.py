@@ -172,7 +172,7 @@ def test_displays_and_pickles():
 
 
 def test_scales_are_not_estimated_from_weighted_rows():
-    with pytest.raises(ValueError, match="unequal weights.*metric_params"):
+    with pytest.raises(ValueError, match=r"unequal weights.*metric_params"):
         fit(COLUMN, 2, np.arange(6), metric="mahalanobis")
 
 

@@ -15,35 +15,45 @@ from ...solvers.correlation.cannot_link_search import build_cannot_link_membersh
 
 
 @jit_strict
+def _is_free(occupied: Array, key: int) -> bool:
+    """A binary search of the ascending keys, which compiles far faster than a set."""
+    low, high = 0, len(occupied)
+    while low < high:
+        middle = (low + high) // 2
+        low, high = (middle + 1, high) if occupied[middle] < key else (low, middle)
+    return low == len(occupied) or occupied[low] != key
+
+
+@jit_strict
 def _compute_point_margins(
     indptr: Array, indices: Array, weights: Array, node_weights: Array, default_weight: float,
-    group_indptr: Array, groups: Array, labels: Array, cluster_weights: Array, ranking: Array,
-) -> Array:  # fmt: skip
-    """The margins (n_points,). ``groups`` holds the CSR indices of each point's cannot-link groups.
+    group_indptr: Array, groups: Array, occupied: Array, labels: Array, cluster_weights: Array,
+    ranking: Array, first_free: Array, counters: Array, sums: Array, margins: Array,
+) -> None:  # fmt: skip
+    """Fill ``margins`` (n_points,). ``groups`` holds the CSR indices of the cannot-link groups.
 
-    ``ranking`` sorts the clusters, best first, for a point that has no stored pair with them. If it
-    is empty, such moves do not count.
+    ``occupied`` holds ``group * n_clusters + cluster`` where they meet. ``ranking`` sorts the
+    clusters, best first, for a point that has no stored pair with them. If it is empty, such moves
+    do not count. ``first_free`` is each group's position in it.
     """
-    n_clusters, occupied = len(cluster_weights), {-1}
-    for i in range(len(labels)):
-        for group in groups[group_indptr[i] : group_indptr[i + 1]]:
-            occupied.add(group * n_clusters + labels[i])
-    first_free = np.zeros(groups.max() + 1 if len(groups) else 0, dtype=np.int64)  # in ranking
-    for group in groups:
-        while (
-            first_free[group] < len(ranking)
-            and group * n_clusters + ranking[first_free[group]] in occupied
+    n_clusters, sizes, last_point, touched = (
+        len(cluster_weights),
+        counters[0],
+        counters[1],
+        counters[2],
+    )
+    stored_weight, stored_node_weight = sums[0], sums[1]
+    for group in range(len(first_free)):
+        while first_free[group] < len(ranking) and not _is_free(
+            occupied, group * n_clusters + ranking[first_free[group]]
         ):
             first_free[group] += 1
-    sizes, margins = np.bincount(labels), np.empty(len(labels))
-    stored_weight, stored_node_weight = np.zeros(n_clusters), np.zeros(n_clusters)
-    last_point, touched = np.full(n_clusters, -1), np.empty(n_clusters, dtype=np.int64)
 
     def is_allowed(point: int, cluster: int) -> bool:
-        n_conflicts = int(cluster == labels[point])
-        for group in groups[group_indptr[point] : group_indptr[point + 1]]:
-            n_conflicts += group * n_clusters + cluster in occupied
-        return n_conflicts == 0
+        result = cluster != labels[point]
+        for p in range(group_indptr[point], group_indptr[point + 1]):
+            result &= _is_free(occupied, groups[p] * n_clusters + cluster)
+        return result
 
     for i in range(len(labels)):
         current, factor = labels[i], default_weight * node_weights[i]
@@ -71,7 +81,6 @@ def _compute_point_margins(
                 best_weight = weight
             stored_weight[c], stored_node_weight[c] = 0.0, 0.0
         margins[i] -= best_weight
-    return margins
 
 
 def _to_user_units(values: Array, original: OriginalCorrelationProblem) -> Array:
@@ -89,9 +98,15 @@ def _compute_problem_margins(
     ranking = np.argsort(-problem.default_weight * cluster_weights)
     if is_sparse and problem.default_weight <= 0.0:  # all singletons would tie at an unscored pair
         ranking = ranking[:0]
-    return _compute_point_margins(
-        *problem.arrays, groups.indptr, groups.indices, labels, cluster_weights, ranking
-    )
+    n_clusters, margins = len(cluster_weights), np.empty(len(labels))
+    keys = groups.indices.astype(np.int64) * n_clusters + labels.repeat(np.diff(groups.indptr))
+    counters = np.full((3, n_clusters), -1)
+    counters[0] = np.bincount(labels)
+    _compute_point_margins(
+        *problem.arrays, groups.indptr, groups.indices, np.sort(keys), labels, cluster_weights,
+        ranking, np.zeros(groups.shape[1], np.int64), counters, np.zeros((2, n_clusters)), margins,
+    )  # fmt: skip
+    return margins
 
 
 def compute_margins(

@@ -76,13 +76,16 @@ def label_components(parents: Array) -> Array:
 
 
 @jit_strict
+def _join_equal_labels(parents: Array, labels: Array, last_node: Array) -> None:
+    for node in range(len(labels)):
+        if last_node[labels[node]] >= 0:
+            _join_nodes(parents, last_node[labels[node]], node)
+        last_node[labels[node]] = node
+
+
 def join_partitions(first: Array, second: Array) -> Array:
     """The components of the nodes that share a label in either array. Labels are below n_nodes."""
     parents = np.arange(len(first))
     for labels in (first, second):
-        last_node = np.full(len(first), -1)
-        for node, label in enumerate(labels):
-            if last_node[label] >= 0:
-                _join_nodes(parents, last_node[label], node)
-            last_node[label] = node
+        _join_equal_labels(parents, labels.astype(np.int64), np.full(len(first), -1))
     return label_components(parents)

@@ -39,7 +39,7 @@ def check_sample_limit(n_samples: int, limit: int, remedy: str) -> None:
 
 
 def reject_rounding(original: Any, X: Matrix) -> None:
-    residuals = compute_residuals(original, X, all_types=True)
+    residuals = None if X.dtype == bool else compute_residuals(original, X, all_types=True)
     if residuals is not None and abs(residuals).max():
         raise ValueError(
             "X holds values that float64 would round, such as integers beyond 2**53. Subtract an "

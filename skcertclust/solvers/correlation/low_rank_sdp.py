@@ -10,6 +10,7 @@ import numpy as np
 
 from ..._utils.typing import Array
 from ...certificate.correlation.feasible_sdp_dual import FeasibleSDPDualProof
+from ...certificate.proof import Proof
 from ...problems.correlation.problem import CorrelationProblem
 from ..budget import Budget
 from ..cost_model import PARALLEL_SPEEDUP, estimate_work
@@ -23,6 +24,9 @@ from .sdp_relaxation import compute_clip_threshold, round_factor
 _CONSTANT_FRACTION = 0.5
 _FIRST_PARAMETERS = StepParameters(11.0, 1.2, 0.25, 0.045)
 _LAST_PARAMETERS = StepParameters(0.25, 0.042, 0.042, 0.0025)
+
+# A cycle that starts from a proof has the parameters of one that is this many times as long.
+_WARM_DURATION = 10.0
 
 # Cuts are separated this often in a first cycle, until this fraction of it.
 _ITERATIONS_PER_SEPARATION, _SEPARATION_FRACTION = 4, 0.72
@@ -112,6 +116,7 @@ def _run_cycle(
     """Run ``n_iterations``, or fewer so as to leave the budget for a check. Returns their count."""
     n_points, available = solver.n_points, budget.estimate_remaining_work()
     duration = max(n_iterations / _FIRST_ITERATIONS, 1.0)
+    duration = max(duration, _WARM_DURATION * solver.is_warm)
     interval, count, fraction = (
         round(_ITERATIONS_PER_SEPARATION * duration**_INTERVAL_POWER),
         0,
@@ -160,7 +165,10 @@ def _finish_cycle(
 
 
 def run_low_rank_sdp(
-    state: SolverState[CorrelationProblem], budget: Budget, min_gap: float = 0.0
+    state: SolverState[CorrelationProblem],
+    budget: Budget,
+    min_gap: float = 0.0,
+    start: Proof | None = None,
 ) -> ProgressIterator:
     """Raise the state's dual bound until it stalls, or the relative gap is under ``min_gap``."""
     n_points, rank = state.problem.n_points, choose_rank(state.incumbent)
@@ -168,6 +176,8 @@ def run_low_rank_sdp(
         return
     clip_threshold = compute_clip_threshold(state)
     solver = BurerMonteiroSolver(state.problem, clip_threshold, state.incumbent, rank, state.rng)
+    if isinstance(start, FeasibleSDPDualProof):
+        solver.load_duals(start)
     yield Progress(burer_monteiro.estimate_setup_work(n_points, rank))
     n_iterations, previous_gap = float(_FIRST_ITERATIONS), np.inf
     while True:

@@ -60,6 +60,9 @@ _DENSE_CONVERGENCE_COPIES = 500.0
 _PRICES_MIN_WARMUP = estimate_work(python_calls=100_000)
 _PRICES_WARMUP_PER_PAIR = estimate_work(scalar_ops=10_000)
 
+# Up to this size it closes the gap sooner alone, and the other methods need not even compile.
+_MAX_PRICES_FIRST_POINTS = 50
+
 # With weak negative weights the LP is usually tight, but degenerate, so it needs this much more.
 _DEGENERATE_WARMUP_FACTOR = 12.0
 
@@ -159,12 +162,13 @@ def _run_cycles(state: SolverState[CorrelationProblem], options: SolverOptions) 
 def _run_sdp(state: SolverState[CorrelationProblem], options: SolverOptions) -> ProgressIterator:
     """Douglas-Rachford converges later than Burer-Monteiro, but further, and it can branch."""
     is_too_large = state.problem.n_points > cutting_plane.MAX_POINTS
+    start = options.context.get_previous_proof(state.problem)
     if is_too_large or _has_low_rank(state):
         is_small = state.problem.n_points <= _MAX_BRANCHING_POINTS
         min_gap = _BRANCHING_GAP if is_small and not _has_weak_repulsion(state.problem) else 0.0
-        yield from low_rank_sdp.run_low_rank_sdp(state, options.budget, min_gap)
+        yield from low_rank_sdp.run_low_rank_sdp(state, options.budget, min_gap, start)
     if not is_too_large:
-        solver = cutting_plane.SDPNodeSolver(state, CorrelationSDPRelaxation)
+        solver = cutting_plane.SDPNodeSolver(state, CorrelationSDPRelaxation, start=start)
         yield from run_branch_and_bound(solver)
 
 
@@ -204,7 +208,8 @@ def _estimate_prices_warmup(
     work = _PRICES_MIN_WARMUP + _PRICES_WARMUP_PER_PAIR * state.problem.n_points**2
     long_work = _DEGENERATE_WARMUP_FACTOR * work
     is_affordable = long_work < options.budget.estimate_remaining_work()
-    return WarmUp(long_work if is_affordable and _has_weak_repulsion(state.problem) else work)
+    work = long_work if is_affordable and _has_weak_repulsion(state.problem) else work
+    return WarmUp(work, is_exclusive=True)
 
 
 @dataclass(frozen=True)
@@ -257,6 +262,13 @@ PORTFOLIO: tuple[CorrelationMethod, ...] = (
 
 METHODS = (CLOSED_FORM, *PORTFOLIO)
 METHOD_NAMES = ("auto", *(method.name for method in METHODS))
+
+
+def order_portfolio(problem: CorrelationProblem, options: SolverOptions) -> list[CorrelationMethod]:
+    """Column generation is first on a few points, if the budget leaves time for the others too."""
+    is_affordable = options.budget.estimate_remaining_work() > 4.0 * _PRICES_MIN_WARMUP
+    is_first = is_affordable and problem.n_points <= _MAX_PRICES_FIRST_POINTS
+    return sorted(PORTFOLIO, key=lambda method: is_first and method.name != "prices")
 
 
 def get_max_points(name: str) -> float:

@@ -39,6 +39,7 @@ from .methods import (
     PORTFOLIO,
     check_correlation_method,
     has_dense_pairs,
+    order_portfolio,
     prefers_low_rank_sdp,
     try_closed_form,
 )
@@ -111,7 +112,8 @@ def _run_portfolio(state: _State, options: SolverOptions, _: _Stages) -> WorkGen
         work_limit = _MAX_PRIMAL_FRACTION * options.budget.estimate_remaining_work()
         search = run_with_work_limit(search, max(work_limit, _MIN_PRIMAL_WORK))
     entry = PortfolioEntry(search, fixed_share=_PRIMAL_SHARE)
-    yield from run_portfolio(state, [entry, *select_methods(PORTFOLIO, state, options)])
+    methods = order_portfolio(state.problem, options)
+    yield from run_portfolio(state, [entry, *select_methods(methods, state, options)])
     if is_limited:
         yield from run_iterated_search(state, max_failures)
 

@@ -164,22 +164,38 @@ def _build_batches(
     return (yield from balance_batches(embedding, batches, work_limit, rng))
 
 
+def _read_batches(proof: GradedSplittingProof, n_points: int) -> Batches:
+    indices = proof.point_indices.astype(np.int64)
+    n_copies = np.bincount(indices, minlength=n_points)
+    return Batches(np.split(indices, proof.sizes.cumsum()[:-1]), n_copies)
+
+
 def _run_stage(
     state: SolverState[KMeansProblem],
     embedding: Embedding,
     plan: BatchPlan,
     work: float,
     options: SolverOptions,
+    start: GradedSplittingProof | None,
 ) -> WorkGenerator[float]:
-    """Returns the bound. ``work`` is for the batches, and infinite where the time limit decides."""
+    """Returns the bound. ``work`` is for the batches, and infinite where the time limit decides.
+
+    The stage continues the batches and the multipliers of any ``start``.
+    """
     problem, budget = state.problem, options.budget
-    batches = yield from _build_batches(embedding, plan, state.rng)
+    if start is None:
+        batches = yield from _build_batches(embedding, plan, state.rng)
+    else:
+        batches = _read_batches(start, problem.n_points)
     n_batches, sizes = len(batches.indices), np.array(list(map(len, batches.indices)))
     indices = downcast_integers(np.concatenate(batches.indices))
     update_work = 2.0 * problem.estimate_copy_work() + estimate_work(python_calls=40 * n_batches)
     if plan.work <= 1.2 * budget.remaining_work:  # else it is better to bound only some batches
         work = min(work, _BUDGET_FRACTION * budget.remaining_work - update_work)
     states = _create_states(state, batches, n_batches)
+
+    for batch, proof in zip(states, start.proofs if start else ()):
+        batch.update_dual_bound(proof)
 
     def sum_bounds() -> float:
         return math.fsum(batch.dual_bound for batch in states)
@@ -249,6 +265,7 @@ def run_decomposition_bound(
     )
     model = yield from _prevent_preemption(_run_pilot(state, embedding, max(max_halvings - 1, 0)))
     plans, predicted_gap, correction = model.list_plans(max_halvings), 1.0, 1.0
+    start: Any = options.context.get_previous_proof(problem)
     for stage_limit, is_last in _iter_stage_limits(budget, is_fallback):
         stage_limit = min(stage_limit, _estimate_sufficient_work(state, plans, budget))
         plan = select_plan(plans, 0.9 * stage_limit, _GAP_SLACK)
@@ -261,7 +278,12 @@ def run_decomposition_bound(
         if plan.work > 0.5 * stage_limit:  # more would help, so use all that the stage may
             is_timed = is_last and budget.work_limit == math.inf
             work = math.inf if is_timed else max(stage_limit, plan.work)
-        bound = yield from _prevent_preemption(_run_stage(state, embedding, plan, work, options))
+        # A warm start's batches are kept, unless the budget now allows far larger ones.
+        is_kept = (
+            isinstance(start, GradedSplittingProof) and len(start.proofs) <= 2 * 2**plan.n_halvings
+        )
+        stage = _run_stage(state, embedding, plan, work, options, start if is_kept else None)
+        bound, start = (yield from _prevent_preemption(stage)), None
         # The model ranks plans well, but its gaps can be off by a factor of two.
         predicted_gap, correction = plan.gap, max(1.0 - bound / state.primal_bound, 1e-9) / plan.gap
         budget.required_work *= not is_last

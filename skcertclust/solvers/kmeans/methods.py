@@ -134,7 +134,8 @@ def _estimate_batch_warmup(state: SolverState[KMeansProblem], _: SolverOptions) 
 
 
 def _run_sdp(state: SolverState[KMeansProblem], options: SolverOptions) -> ProgressIterator:
-    solver = cutting_plane.SDPNodeSolver(state, KMeansSDPRelaxation, budget=options.budget)
+    start = options.context.get_previous_proof(state.problem)
+    solver = cutting_plane.SDPNodeSolver(state, KMeansSDPRelaxation, None, options.budget, start)
     if cutting_plane.is_affordable(state.problem.n_points, options.budget):
         yield from run_branch_and_bound(solver, select_kmeans_branching)
     else:

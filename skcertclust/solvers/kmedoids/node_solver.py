@@ -143,6 +143,14 @@ class MedoidNodeSolver:
         if problem.required is not None:  # the duals that fixed these candidates prove it
             yield self._check_duals()
             return
+        k = problem.n_clusters
+        if len(problem.opened) == k or len(problem.candidates) <= k:
+            medoids = problem.opened if len(problem.opened) == k else problem.candidates
+            if len(medoids) == k:
+                state.update_incumbent(medoids)
+            self._duals = Nearest(problem, medoids).costs[:, 0].clip(max=2.0 * state.primal_bound)
+            yield self._check_duals()  # no medoid gains at these duals, so the bound is their sum
+            return
         check_work = problem.estimate_pass_work(len(problem.candidates))
         stall = StallDetector(*_RELAXATION_STALL)
         while (yield from self._solve_relaxation(check_work)):

@@ -50,9 +50,8 @@ def _create_root(state: SolverState[KMedoidsProblem], options: SolverOptions) ->
     limit = 2.0 * state.primal_bound / max(min(k, problem.n_points - k), 1)
     first, second = np.minimum(nearest.costs[:, :2].T, limit)
     duals = 0.5 * (first + second)
-    previous = options.context.previous_proof
-    if previous and isinstance(previous.proof, MedoidLagrangianProof):
-        duals = previous.proof.duals
+    if isinstance(previous := options.context.get_previous_proof(problem), MedoidLagrangianProof):
+        duals = previous.duals
         caps = np.maximum(caps, duals)
     candidates = rank_candidates(problem, state.incumbent, nearest, state.rng)
     scales = np.maximum(second, 1e-3 * second.mean())

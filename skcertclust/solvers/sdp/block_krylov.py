@@ -27,6 +27,10 @@ _NOISE = 3.0
 # width above _MIN_GROWTH times the initial one. That lowers a gap on 1,500 points from 5% to 0.4%.
 _BULK_SHIFT, _UNDAMPED_STEPS, _MIN_GROWTH = 0.5, 12, 1.6
 
+# After _N_EARLY_STEPS, the bulk value is at most _MAX_BULK_RATIO times the least Ritz value. Above
+# that, a long run can diverge once a falling step size widens the spectrum.
+_N_EARLY_STEPS, _MAX_BULK_RATIO = 64, 0.6
+
 # Once the expanded basis spans this fraction of the space, a full decomposition is cheaper.
 _FULL_FRACTION = 0.7
 
@@ -71,7 +75,7 @@ class BlockKrylovEigensolver:
         self._noise = np.empty((0, self._order), vectors.dtype)
         self.basis = self._complete_basis(vectors[: self._dimension])
         self._peak_width, self._undamped_steps = _MIN_GROWTH * len(vectors), 0
-        self.work = 0.0
+        self.work, self._n_steps = 0.0, 0
 
     def _complete_basis(self, vectors: Array) -> Array:
         """Householder QR, which is safe for dependent vectors."""
@@ -137,6 +141,8 @@ class BlockKrylovEigensolver:
         if self._undamped_steps <= 0:
             bulk_value -= _BULK_SHIFT
         values, rotation = self._decompose_matrix(projected)
+        if self._n_steps > _N_EARLY_STEPS:
+            bulk_value = min(bulk_value, _MAX_BULK_RATIO * float(values[-1]))
         vectors = rotation @ space
         _correct_ritz_pairs(values, vectors, rotation @ images, bulk_value)
         self._add_flops(6.0 * n_vectors * space.size)
@@ -146,7 +152,7 @@ class BlockKrylovEigensolver:
 
     def set_basis(self, vectors: Array) -> None:
         """Continue from some of the vectors that `compute_eigenpairs` returned."""
-        self._undamped_steps -= 1
+        self._undamped_steps, self._n_steps = self._undamped_steps - 1, self._n_steps + 1
         if len(vectors) > self._peak_width:
             self._peak_width, self._undamped_steps = len(vectors), _UNDAMPED_STEPS
         self.basis = _orthonormalize_rows(vectors)

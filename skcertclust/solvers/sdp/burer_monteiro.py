@@ -237,6 +237,7 @@ class BurerMonteiroSolver:
         no_cuts = np.empty((0, 3), np.int64), np.empty(0, np.float32)
         self.cuts = TriangleCutPool(*no_cuts, np.ones(n_points), has_unit_diagonal=True)
         self._matrix: Array | None = None
+        self.is_warm = False
         self._statistics = np.zeros((2, n_points), np.float32)
         self._diagonal, self._alignment = self._statistics
         self._damping = np.ones(n_points, np.float32)
@@ -246,6 +247,15 @@ class BurerMonteiroSolver:
     @property
     def rank(self) -> int:
         return len(self.factor)
+
+    def load_duals(self, proof: FeasibleSDPDualProof) -> None:
+        """Replace the initial multipliers by those of a proof for the same problem."""
+        self._multiplier[:], self.is_warm = proof.pair_duals, True
+        self._multiplier *= proof.pair_unit / self._unit
+        weights = (proof.cut_duals / self._unit).astype(np.float32)
+        self.cuts = TriangleCutPool(
+            proof.cuts.astype(np.int64), weights, np.ones(self.n_points), True
+        )
 
     def _get_matrix(self) -> Array:
         """The scratch matrix for A and B, which `build_proof` frees before the check."""

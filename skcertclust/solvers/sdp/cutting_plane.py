@@ -10,6 +10,7 @@ from typing import Self
 import numpy as np
 
 from ..._utils.typing import Array
+from ...certificate.proof import Proof
 from ..budget import Budget
 from ..convergence import StallDetector
 from ..cost_model import estimate_work
@@ -36,6 +37,9 @@ _MIN_CHECKED_PROGRESS = 0.85
 
 # The last round leaves the budget for a check and for this many iterations.
 _RESERVED_ITERATIONS = 6
+
+# A warm start begins with a small step, which keeps its dual while the primal catches up.
+_WARM_STEP_FRACTION = 0.1
 
 # Rounding gets this fraction of the solver's work.
 _ROUNDING_FRACTION = 0.3
@@ -66,8 +70,13 @@ class SDPNodeSolver:
         build_relaxation: Callable[[SolverState], SDPRelaxation],
         solver: DouglasRachfordSolver | None = None,
         budget: Budget | None = None,
+        start: Proof | None = None,
     ):
-        """With a ``budget``, the last round ends early enough for a check of its proof."""
+        """With a ``budget``, the last round ends early enough for a check of its proof.
+
+        The solver starts from the multipliers of ``start``, if it can.
+        """
+        self._start = start
         self.state, self._build_relaxation = state, build_relaxation
         self._solver, self._is_root = solver, solver is None
         self._budget, self._is_last_round = budget or Budget(math.inf), False
@@ -82,6 +91,8 @@ class SDPNodeSolver:
             self._solver = DouglasRachfordSolver.from_incumbent(
                 relaxation, np.float32 if is_loose else np.float64, relaxation.step_size
             )
+            if self._solver.load_duals(self._start):
+                self._solver.set_step_size(_WARM_STEP_FRACTION * relaxation.step_size)
         return self._solver
 
     def _run_round(self, with_cuts: bool, relative_gap: float) -> WorkGenerator[float]:

@@ -19,6 +19,7 @@ from ..._utils.jit import jit_fastmath
 from ..._utils.labels import downcast_integers, renumber_labels
 from ..._utils.typing import Array
 from ...certificate.proof import Proof
+from ...certificate.sdp_dual import CorrelationSDPProof, KMeansSDPProof, SDPDualProof
 from ..cost_model import estimate_work
 from .panels import RowPanels, compute_gram_panel
 from .relaxation import SDPRelaxation
@@ -133,6 +134,25 @@ class DouglasRachfordSolver:
         )
         iterate, vectors = iterate.astype(dtype), vectors.astype(dtype)
         return cls(relaxation, iterate, step_size, vectors, cuts, is_threaded)
+
+    def load_duals(self, proof: Proof | None) -> bool:
+        """Replace the initial multipliers by those of ``proof``, if that has all of them."""
+        is_complete = type(proof) in (KMeansSDPProof, CorrelationSDPProof) and not self._pools
+        if not (is_complete and isinstance(proof, SDPDualProof)):
+            return False
+        iterate, is_pair = self._iterate, ~np.tri(self.n_points, dtype=bool)
+        duals = proof.read_pair_duals(int(is_pair.sum())) / self.step_size
+        fixed = iterate[*self.relaxation.zero_pairs.T]
+        iterate[is_pair] = np.where(duals > 0.0, -duals, iterate[is_pair].clip(0.0))
+        iterate[*self.relaxation.zero_pairs.T] = fixed
+        if isinstance(proof, CorrelationSDPProof):
+            np.fill_diagonal(iterate, 1.0 + proof.diagonal / self.step_size)
+        weights = (proof.cut_duals / self.step_size).astype(iterate.dtype)
+        arguments = self.relaxation.scale, self._has_unit_diagonal
+        self.cuts = TriangleCutPool(proof.cuts.astype(np.int64), weights, *arguments)
+        self.cuts.weights *= self.cuts.norms
+        self.set_step_size(self.step_size)
+        return True
 
     def create_child(self, relaxation: SDPRelaxation, index_map: Array, i: int, j: int) -> Self:
         """A warm start after branching on (i, j), where point p has become ``index_map[p]``."""

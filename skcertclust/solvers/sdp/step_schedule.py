@@ -19,6 +19,9 @@ from .relaxation import SDPRelaxation
 # The step size, in units of the relaxation's, at these fractions of the budget.
 _FRACTIONS, _STEP_SIZES = (0.0, 0.5, 1.0), (0.5, 0.7, 0.12)
 
+# From the multipliers of a proof, the dual has less far to move.
+_WARM_STEP_SIZES = 0.4, 0.4, 0.03
+
 # A large step raises the rank, and with it the work of an iteration. So the step is divided by
 # (rank / _TYPICAL_RANK) ** _RANK_EXPONENT, for ranks from _MIN_RANK on.
 _TYPICAL_RANK, _MIN_RANK, _RANK_EXPONENT = 40.0, 20, 0.3
@@ -67,13 +70,14 @@ def solve_within_budget(
     solver = DouglasRachfordSolver.from_incumbent(
         relaxation, np.float32, _STEP_SIZES[0] * relaxation.step_size, is_threaded
     )
+    step_sizes = _WARM_STEP_SIZES if solver.load_duals(state.proof) else _STEP_SIZES
     check_work = estimate_check_work(solver.n_points)
     fixed_work = estimate_setup_work(solver.n_points) + check_work
     work_limit, seconds = max(work_limit - fixed_work, 1e-9), max(seconds - check_work, 1e-9)
     n_iterations, work, fraction, next_estimate = 0, 0.0, 0.0, _FIRST_ESTIMATE
     while fraction < 1.0:
         check_not_canceled()
-        factor = np.exp(np.interp(fraction, _FRACTIONS, np.log(_STEP_SIZES)))
+        factor = np.exp(np.interp(fraction, _FRACTIONS, np.log(step_sizes)))
         factor *= (_TYPICAL_RANK / max(solver.factor.shape[1], _MIN_RANK)) ** _RANK_EXPONENT
         step_size = relaxation.step_size * factor
         if abs(np.log(step_size / solver.step_size)) > _MIN_LOG_CHANGE:

@@ -41,7 +41,8 @@ def _sample_nodes(
     terms = np.zeros((2, width, 2, n_points), dtype=np.float32)  # by parity of the depth, and node
     slacks, child_slacks = np.zeros((2, width)), np.empty(2 * width)
     priorities, n_sampled = np.empty(2 * width), 1
-    terms[0, 0, _LINEAR], terms[0, 0, _OFFSET] = root_linear, factor[n_points]
+    for r in range(n_points):  # assigning arrays would compile numba's error text, for seconds
+        terms[0, 0, _LINEAR, r], terms[0, 0, _OFFSET, r] = root_linear[r], factor[n_points, r]
     slacks[0, 0] = root_slack
     for t in range(n_points):
         old, new, total = terms[t % 2], terms[1 - t % 2], 1e-300
