@@ -11,13 +11,14 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 from scipy import sparse
-from scipy.optimize import LinearConstraint, milp
+from scipy.optimize import LinearConstraint, linprog, milp
 from scipy.spatial.distance import cdist
 from sklearn.cluster import KMeans
 
 from skcertclust import CertifiedKMeans, certify_kmeans, links_from_pairs
 
-_BASELINE_ITERATIONS, _BASELINE_SECONDS = 30, 20.0
+# Seconds for all iterations of the baseline, and for each integer program.
+_BASELINE_SECONDS, _INTEGER_SECONDS = 150.0, 5.0
 
 
 def time_fit(X, k, fit_params=None, **parameters):
@@ -86,28 +87,33 @@ def run_letter(arguments):
 
 
 def run_lloyd_with_highs(X, weights, k, size_min, size_max):
-    """From the centers of KMeans, until an assignment gains less than 1e-4 of the cost."""
+    """From the centers of KMeans, until the time ends or an assignment gains under 1e-4."""
     centers = KMeans(k, random_state=0).fit(X, sample_weight=weights).cluster_centers_
     best_cost, best_labels = np.inf, None
     constraints = [
         LinearConstraint(sparse.kron(sparse.eye_array(len(X)), np.ones((1, k))), 1, 1),
         LinearConstraint(sparse.kron(weights[None], sparse.eye_array(k)), size_min, size_max),
     ]
-    for _ in range(_BASELINE_ITERATIONS):
+    assigned, loads = (constraint.A for constraint in constraints)
+    limits = sparse.vstack([loads, -loads]), np.repeat([size_max, -size_min], k)
+    deadline = time.perf_counter() + _BASELINE_SECONDS
+    while time.perf_counter() < deadline:
         costs = weights[:, None] * cdist(X, centers, "sqeuclidean")
         # The relaxation splits fewer than k samples, and the integer program keeps the others.
-        shares = milp(costs.ravel(), constraints=constraints).x.reshape(costs.shape)
+        relaxation = linprog(costs.ravel(), *limits, assigned, np.ones(len(X)), method="highs-ipm")
+        shares = relaxation.x.reshape(costs.shape)
         is_fixed = np.repeat(shares.max(axis=1) > 1 - 1e-9, k) & (
             np.random.default_rng(0).random(len(X)).repeat(k) > 0.05
         )
         bounds = np.where(is_fixed, shares.ravel().round(), [[0], [1]])
-        options = {"time_limit": _BASELINE_SECONDS}
+        options = {"time_limit": _INTEGER_SECONDS}
         result = milp(
             costs.ravel(), integrality=1, bounds=bounds, constraints=constraints, options=options
         )
         labels = result.x.reshape(costs.shape).argmax(axis=1)
         centers = np.array([np.average(X[labels == a], 0, weights[labels == a]) for a in range(k)])
         cost = weights @ ((X - centers[labels]) ** 2).sum(axis=1)
+        print(f"  iteration: cost {cost:.7g}", flush=True)
         if cost > (1 - 1e-4) * best_cost:
             break
         best_cost, best_labels = cost, labels

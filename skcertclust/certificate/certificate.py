@@ -4,7 +4,6 @@ import math
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from decimal import ROUND_CEILING, ROUND_FLOOR
 from functools import partial
 from operator import methodcaller
 from typing import Any, Self
@@ -28,13 +27,10 @@ from .claims import (
 from .field_validation import CertificateError, check_condition, check_type
 from .problem_spec import ProblemSpec
 from .proof import OmittedProof, Proof
-from .text_repr import format_modularity_bounds, format_rounded
+from .text_repr import format_summary
 
 # About an hour, in the checker's work units.
 DEFAULT_MAX_WORK = 3600.0
-
-# Cancels rounding error before rounding up, so that 1 + 2**-52 is not shown as 1.00001.
-_ROUNDOFF_FACTOR = 1.0 - 1e-14
 
 _HISTORY_DTYPE = np.dtype([("work", "f8"), ("lower_bound", "f8"), ("objective", "f8")])
 
@@ -66,12 +62,16 @@ class Certificate(Claims):
 
     Attributes
     ----------
+    statement : ProblemSpec
+        The problem that is certified. It prints in words: the objective, the shape of the data, k
+        or the threshold, and the constraints.
     objective : float
         The cost of the clustering, on the original rows.
     lower_bound : float
         No clustering costs less.
     labels : ndarray of shape (n_samples,)
-        The clustering that is certified. Empty for the centers of a Dask array.
+        The clustering that is certified. Empty for the centers of a Dask array. For k-medoids, each
+        label is the row number of the sample's medoid.
     is_unique : bool
         Whether it is also proven that no other clustering ties. Rows of weight 0 do not count.
     gap_tol : float
@@ -82,16 +82,22 @@ class Certificate(Claims):
         ``"suboptimal"``: the given clustering is at fault, and `best_labels` is better.
         ``"interrupted"``: Ctrl-C ended the fit. ``"callback"``: a callback ended it.
     trivial_cost : float
-        The cost of one cluster (k-means) or of singletons (correlation clustering).
+        The cost of one cluster, or for correlation clustering of singletons. For k-medoids, the
+        best of 64 evenly spaced rows is that cluster's medoid.
     check_work : float
         The work that `verify` takes, in work units.
     proven : ndarray of shape (n_samples,) or None
         Marks the samples whose whole component of positive pairs has a proven bound within
-        `gap_tol` of its own cost. None for k-means and for files of format version 1.
+        `gap_tol` of its own cost. None for other problems, and for files of format version 1.
     modularity_bounds : tuple of two floats, or None
         With ``threshold="modularity"``: the modularity of `labels`, and a proven upper bound on
         the modularity of any clustering. None for other problems.
     """
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if isinstance(self.statement, ProblemSpec) and isinstance(self.labels, np.ndarray):
+            vars(self.statement).setdefault("n_labels", self.labels.size)
 
     @classmethod
     def from_proof(
@@ -258,23 +264,7 @@ class Certificate(Claims):
         return methodcaller("_deserialize", members), (Certificate,)
 
     def __repr__(self) -> str:
-        if self.is_optimal:
-            tolerance = format_rounded(100.0 * self.gap_tol * _ROUNDOFF_FACTOR, 3, ROUND_CEILING)
-            status = f"optimal within {tolerance}%" + ", unique" * self.is_unique
-        else:
-            gap = format_rounded(100.0 * self.gap * _ROUNDOFF_FACTOR, 3, ROUND_CEILING)
-            attained = format_rounded(100.0 * self.attained, 4, ROUND_FLOOR)
-            status = f"gap {gap}%, {attained}% of the gain attained"
-            if self.stop_reason == "suboptimal" and self.improved_labels is not None:
-                status += f", best_labels cost {self.best_objective:.6g}"
-        lower = format_rounded(self.lower_bound, 6, ROUND_FLOOR)
-        upper = format_rounded(self.objective * _ROUNDOFF_FACTOR, 6, ROUND_CEILING)
-        constraints = self.statement.describe_constraints()
-        quantity = f"best {constraints or 'possible'}"
-        if self.modularity_bounds is not None:
-            lower, upper = format_modularity_bounds(self.modularity_bounds)
-            quantity = f"best modularity {constraints}".strip()
-        return f"Certificate({status}: {lower} <= {quantity} <= {upper}, by {self.method})"
+        return f"Certificate({format_summary(self)})"
 
 
 _SCHEMA = schema.RECORD_TYPES | {

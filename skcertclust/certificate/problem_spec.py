@@ -32,6 +32,18 @@ class ProblemSpec(FrozenRecord):
     n_features: int | None = field(default=None, kw_only=True)
     feature_names: tuple[str, ...] | None = field(default=None, kw_only=True)
 
+    # Only for the repr. A certificate sets it from its labels, so it is not a stored field.
+    n_labels = 0
+
+    def __repr__(self) -> str:
+        problem = self.describe_problem()
+        problem = ", ".join(filter(None, (problem, self.describe_constraints())))
+        return f"{problem}. {self.describe_objective()}"
+
+    def _describe_shape(self, n_rows: int) -> str:
+        columns = f" and {self.n_features:,} column" if self.n_features else ""
+        return f"{n_rows:,} rows{columns}" + "s" * (self.n_features not in (None, 1))
+
     def validate_columns(self) -> None:
         if self.n_features is not None:
             check_integer(self.n_features, 1, 2**63, "n_features")
@@ -62,9 +74,13 @@ class ProblemSpec(FrozenRecord):
         """A specification of the same problem, without the fields that only `verify` needs."""
         return replace(self, feature_names=None)
 
-    def describe_problem(self, n_labels: int) -> str:
+    def describe_problem(self) -> str:
         """A phrase that names the problem, its size and its parameters."""
         raise NotImplementedError
+
+    def describe_objective(self) -> str:
+        """A sentence that defines the cost. The default is that of k-means."""
+        return "The cost is the weighted sum of squared distances to the cluster centers."
 
     def describe_constraints(self) -> str:
         """A phrase that restricts the word "clustering", or an empty one."""

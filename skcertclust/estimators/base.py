@@ -3,7 +3,6 @@
 from collections.abc import Callable, Mapping
 from copy import copy
 from dataclasses import replace
-from decimal import ROUND_CEILING
 from functools import partial
 from typing import Any, NamedTuple, Self
 
@@ -16,7 +15,7 @@ from sklearn.utils.metadata_routing import process_routing
 from .._utils.threads import manage_threads
 from ..certificate import Certificate
 from ..certificate.proof import OmittedProof
-from ..certificate.text_repr import format_rounded
+from ..certificate.text_repr import format_verdict
 from ..problems.sample_errors import name_samples
 from ..solvers.fit_context import FitContext
 from ..solvers.method import SolverOptions
@@ -98,8 +97,7 @@ class BaseCertifiedEstimator(CallbackSupportMixin, BaseEstimator):
                 setattr(view, name, DisplayText("computed on first use"))
         attributes = BaseEstimator._get_fitted_attr_html(view, doc_link)
         if row := attributes.get("certificate_"):
-            gap = format_rounded(100.0 * row["value"].gap, 3, ROUND_CEILING)
-            row["value"] = DisplayText(f"{'optimal, ' * row['value'].is_optimal}gap {gap}%")
+            row["value"] = DisplayText(format_verdict(row["value"]))
         return attributes
 
     @with_callbacks

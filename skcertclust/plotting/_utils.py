@@ -32,9 +32,11 @@ def get_axes_pair(class_name: str, ax: Any, second_ax: Any) -> tuple[Any, Any]:
 
 
 def add_legend(ax: Any, second_ax: Any) -> None:
-    """A legend for ``second_ax``. Twin axes share one, below them."""
+    """A legend for ``second_ax``, above it and clear of its curves. Twin axes share one below."""
     if second_ax.get_position().bounds != ax.get_position().bounds:
-        second_ax.legend()
+        second_ax.legend(
+            loc="lower right", bbox_to_anchor=(1, 1), ncols=2, frameon=False, borderpad=0
+        )
         return
     handles = [*ax.get_legend_handles_labels()[0], *second_ax.get_legend_handles_labels()[0]]
     ax.legend(handles=handles, loc="upper center", bbox_to_anchor=(0.5, -0.12), ncols=3)

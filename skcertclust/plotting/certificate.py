@@ -8,6 +8,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from ..certificate import Certificate
 from ..certificate.claims import compute_relative_gap
+from ..certificate.text_repr import format_verdict
 from ._utils import add_legend, draw_band, get_axes_pair
 
 # A logarithmic axis cannot show 0, so gaps are raised to _MIN_GAP_FRACTION * gap_tol and _MIN_GAP.
@@ -61,8 +62,7 @@ class CertificateDisplay:
         Parameters
         ----------
         estimator : estimator
-            A fitted :class:`CertifiedKMeans` or :class:`SDPCorrelationClustering`, or a Pipeline
-            that ends in one.
+            A fitted estimator of this package, or a Pipeline that ends in one.
         ax : matplotlib Axes, default=None
             Where to draw. None makes a new figure with two panels.
         gap_ax : matplotlib Axes, default=None
@@ -82,8 +82,8 @@ class CertificateDisplay:
         check_is_fitted(estimator)
         if not hasattr(estimator, "certificate_"):
             raise TypeError(
-                f"{type(estimator).__name__} has no certificate_. Pass a CertifiedKMeans or an "
-                "SDPCorrelationClustering (from a grid search, its best_estimator_), or give the "
+                f"{type(estimator).__name__} has no certificate_. Pass an estimator of "
+                "skcertclust (from a grid search, its best_estimator_), or give the "
                 "labels to certify_kmeans and use CertificateDisplay(certificate).plot()."
             )
         return cls(estimator.certificate_).plot(ax, gap_ax=gap_ax, **kwargs)
@@ -113,12 +113,7 @@ class CertificateDisplay:
         self.objective_line_, self.bound_line_, self.band_ = draw_band(
             ax, history["work"], history["objective"], history["lower_bound"], "post", style
         )
-        if certificate.gap == 0.0:
-            title = "Optimal"
-        elif certificate.is_optimal:
-            title = f"Optimal within {100 * certificate.gap_tol:.3g}%"
-        else:
-            title = f"Gap of {100 * certificate.gap:.3g}%"
+        title = format_verdict(certificate).capitalize() if certificate.gap else "Optimal"
         ax.set(xlabel="Work (nominal seconds)", ylabel="Cost", title=title)
         self._draw_gap(gap_ax)
         gap_ax.set_xlabel(ax.get_xlabel())

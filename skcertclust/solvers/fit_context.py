@@ -24,6 +24,10 @@ class FitContext:
     should_stop: Callable[[Callable[[], SolveResult]], bool] = lambda _: False
     result: SolveResult | None = None
 
+    # The loop calls the first with each step's work, and sets the second, which moves its bar.
+    on_work: Callable[[float], object] = float
+    show_pending_work: Callable[[float], object] = float
+
     @cached_property
     def _previous_subproofs(self) -> dict[bytes, Proof]:
         return index_subproofs(self.previous_proof.proof) if self.previous_proof else {}

@@ -83,12 +83,14 @@ def run_solver(
             if (progress := next(steps, None)) is None:
                 return budget.get_tighter_limit() if budget.has_skipped_steps else "stalled"
             budget.work_done += progress.work
+            context.on_work(progress.work)
             if (row := get_history_row())[1:] != history[-1][1:]:
                 history.append(row)
 
     history = [get_history_row()]
     # A solver may overflow on extreme data. The checker does not depend on its arithmetic.
     with np.errstate(all="ignore"), closing(ProgressBar(options)) as bar:
+        context.show_pending_work = bar.add_pending_work
         try:
             stop_reason = advance_solver(bar)
             close_generator(steps)

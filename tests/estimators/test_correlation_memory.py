@@ -40,8 +40,7 @@ def measure_peak_bytes(function, *args, **kwargs):
 @pytest.fixture
 def small_chunks(monkeypatch):
     """Scale the temporaries down with the test's input."""
-    gen_batches = chunks.gen_batches
-    monkeypatch.setattr(chunks, "gen_batches", lambda n, size: gen_batches(n, 1 + size // 256))
+    monkeypatch.setattr(chunks.iter_row_chunks, "__defaults__", (2**14,))
     monkeypatch.setattr("skcertclust.certificate.eigenvalue_bounds._BLOCK_ORDER", 24)
     monkeypatch.setattr(dense_components, "_MIN_RESTRICTED_ROWS", 2)
 

@@ -6,7 +6,9 @@ import signal
 import subprocess
 import sys
 from dataclasses import replace
+from unittest import mock
 
+import dask.array as da
 import numpy as np
 import pytest
 import scipy.linalg
@@ -24,6 +26,8 @@ from skcertclust import (
     certify_kmeans,
 )
 from skcertclust.certificate.proof import TrivialBoundProof
+from skcertclust.solvers import progress_bar
+from skcertclust.solvers.sdp.douglas_rachford import DouglasRachfordSolver
 from skcertclust.solvers.state import SolverState
 
 IRIS, SPECIES = load_iris(return_X_y=True)
@@ -43,6 +47,10 @@ each_estimator = pytest.mark.parametrize(
 INTERRUPTED_SCRIPT = """
 import threading
 
+from unittest import mock
+import dask.array as da
+from skcertclust.solvers import progress_bar
+from skcertclust.solvers.sdp.douglas_rachford import DouglasRachfordSolver
 import numpy as np
 
 from skcertclust import CertifiedKMeans
@@ -283,3 +291,26 @@ def test_a_warm_fit_on_shifted_data_searches_again():
     rows = np.array([[0.0], [1.0], [10.0], [11.0]])
     model = CertifiedKMeans(2, effort=0, warm_start=True).fit(rows)
     assert model.fit(rows + 64.0).inertia_ == 1.0
+
+
+@pytest.mark.parametrize(("method", "n_samples"), [("sdp", 200), ("batches", 1200)])
+def test_warm_fits_continue_the_bound(method, n_samples):
+    X = np.random.default_rng(0).normal(size=(n_samples, 12))
+    model = CertifiedKMeans(4, method=method, effort=0.1, warm_start=True, random_state=0)
+    first = model.fit(X).certificate_
+    load_duals, results = DouglasRachfordSolver.load_duals, []
+
+    def record_result(*arguments):
+        results.append(load_duals(*arguments))
+        return results[-1]
+
+    with mock.patch.object(DouglasRachfordSolver, "load_duals", record_result):
+        assert model.fit(X).certificate_.verify(X) > first.lower_bound
+    assert results[-1]
+
+
+def test_the_bar_moves_before_the_shards_of_a_dask_array_end():
+    X, fractions = da.from_array(np.random.default_rng(0).normal(size=(1000, 8)), 250), set()
+    with mock.patch.object(progress_bar.tqdm, "update", lambda bar, _: fractions.add(bar.n)):
+        CertifiedKMeans(5, effort=0.05, verbose=1, random_state=0).fit(X)
+    assert len({round(10 * fraction) for fraction in fractions}) > 4

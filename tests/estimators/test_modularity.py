@@ -68,8 +68,8 @@ def test_karate_club_is_proved_exactly(tmp_path):
     certificate = fit_modularity(KARATE, gap_tol=0).certificate_
     assert certificate.modularity_bounds == pytest.approx((0.419790, 0.419790), abs=5e-7)
     assert certificate.gap == 0.0
-    assert "0.419789 <= best modularity <= 0.41979," in repr(certificate)
-    assert "no clustering has more than 0.41979" in certificate._repr_html_()
+    assert "modularity 0.419789, upper bound 0.41979," in repr(certificate)
+    assert "No clustering has a modularity above 0.41979" in certificate._repr_html_()
     certificate.save(tmp_path / "karate.npz")
     loaded = Certificate.load(tmp_path / "karate.npz")
     assert loaded.modularity_bounds == certificate.modularity_bounds
@@ -170,7 +170,7 @@ def test_graph_without_edges_gives_singletons(S, resolution, tmp_path):
 def test_graph_without_edges_obeys_constraints():
     model = fit_modularity(np.zeros((4, 4)), [0, None, 0, None], [0, 0, None, None])
     assert model.labels_.tolist() == [0, 1, 0, 2]
-    assert "best modularity under must_link and cannot_link" in repr(model.certificate_)
+    assert " under must_link and cannot_link" in repr(model.certificate_)
     model = fit_modularity(X := np.ones((3, 2)), affinity="nearest_neighbors")
     assert model.labels_.tolist() == [0, 0, 0]
     assert model.certificate_.verify(X) == 0.0

@@ -1,12 +1,20 @@
 """The table that a notebook shows for a certificate."""
 
+import re
 from dataclasses import replace
 from xml.etree import ElementTree
 
 import golden_files
+import networkx
 import pytest
 
-from skcertclust import Certificate, certify_correlation, certify_kmeans
+from skcertclust import (
+    Certificate,
+    SDPCorrelationClustering,
+    certify_correlation,
+    certify_kmeans,
+    certify_kmedoids,
+)
 
 ROWS = [[0.0], [1.0], [10.0], [11.0]]
 
@@ -18,9 +26,10 @@ def parse_table(certificate):
 
 def test_html_repr_of_an_optimal_certificate():
     assert parse_table(certify_kmeans(ROWS, [0, 0, 1, 1])) == {
-        "Problem": "k-means of 4 rows, with k = 2",
+        "Problem": "k-means of 4 rows and 1 column, with k = 2. The cost is the weighted sum of "
+        "squared distances to the cluster centers.",
         "Found": "2 clusters, at a cost of 1",
-        "Proven": "No clustering costs less than 0.999999 (by closed-form).",
+        "Proven": "No clustering costs less than 0.999999.",
         "Unique": "Every other clustering costs more.",
         "Verdict": "Optimal within 0.01%: another clustering could save at most 0.001%.",
     }
@@ -32,30 +41,53 @@ def test_html_repr_of_an_optimal_certificate():
         ("effort", "Raise effort"),
         ("time_limit", "Raise time_limit"),
         ("stalled", "method='auto'"),
-        ("suboptimal", "A better clustering exists"),
+        ("suboptimal", "Use best_labels"),
     ],
 )
 def test_html_repr_gives_advice_for_an_open_gap(reason, advice):
     cells = parse_table(replace(certify_kmeans(ROWS, [0, 1, 1, 1]), stop_reason=reason))
     assert cells["Verdict"] == "Not proven optimal: another clustering could save at most 98.4%."
-    assert cells["Gain"].startswith("At least 40.33% ")
-    assert advice in cells["To narrow the gap"]
+    assert advice in cells["To prove more"]
 
 
 @pytest.mark.parametrize("kind", golden_files.GOLDEN_CASES)
 def test_html_repr_rounds_the_bound_down(kind):
     certificate = golden_files.load_golden_file(kind)[0]
-    shown = float(parse_table(certificate)["Proven"].split("less than")[1].split()[0])
+    shown = float(parse_table(certificate)["Proven"].replace("No bound yet", "0").split()[-1][:-1])
     assert certificate.lower_bound * (1.0 - 1e-5) <= shown <= certificate.lower_bound
 
 
-def test_html_repr_mentions_constraints():
-    assert parse_table(golden_files.load_golden_file("correlation-exhaustion")[0])[
-        "Problem"
-    ].endswith("under must_link and cannot_link")
-    assert parse_table(golden_files.load_golden_file("correlation-sdp")[0])["Problem"].endswith(
-        "threshold 0.45"
+def test_the_statement_prints_the_problem():
+    statement = golden_files.load_golden_file("correlation-exhaustion")[0].statement
+    assert str(statement).startswith(
+        "correlation clustering of 7 rows, with affinity precomputed and threshold 0.45, under "
+        "must_link and cannot_link. The cost sums"
     )
+
+
+def test_the_repr_has_the_cost_the_bound_and_the_gap():
+    assert repr(certify_kmeans(ROWS, [0, 0, 1, 1])) == (
+        "Certificate(cost 1, lower bound 0.999999, optimal within 0.01%, unique)"
+    )
+    assert repr(certify_kmeans(ROWS, [0, 1, 1, 1])) == (
+        "Certificate(cost 60.6667, best_labels cost 1, lower bound 0.999999, gap 98.4%)"
+    )
+
+
+def test_the_repr_names_the_parameter_that_buys_a_bound():
+    certificate = certify_kmedoids(ROWS, [0, 2], effort=0)
+    assert repr(certificate) == "Certificate(cost 2, no bound yet: raise effort)"
+    assert parse_table(certificate)["Proven"] == "No bound yet."
+
+
+def test_modularity_is_shown_without_the_gap_of_the_cost():
+    graph = networkx.gnm_random_graph(60, 200, seed=0)
+    model = SDPCorrelationClustering("precomputed", threshold="modularity", method="cycles")
+    certificate = model.set_params(effort=0.01).fit(graph).certificate_
+    assert re.fullmatch(
+        r"Certificate\(modularity 0.\d+, upper bound 0.\d+, not proven optimal\)", repr(certificate)
+    )
+    assert "%" not in certificate._repr_html_()
 
 
 @pytest.mark.parametrize(
@@ -70,7 +102,7 @@ def test_html_repr_escapes_text_from_a_file(kind, name, tmp_path):
     loaded = Certificate.load(tmp_path / "c")
     assert "<script" not in loaded._repr_html_()
     assert markup in parse_table(loaded)["Problem"]
-    assert markup in parse_table(loaded)["To narrow the gap"]
+    assert markup in parse_table(loaded)["To prove more"]
 
 
 @pytest.mark.parametrize("labels", [[0, 0, 1, 1], [0, 1, 0, 1]])
@@ -81,6 +113,6 @@ def test_every_claim_names_the_constraints(labels):
         (certify_correlation(votes, labels, cannot_link=[0, 1, 1, 0]), "under cannot_link"),
     ):
         cells = parse_table(certificate)
-        claims = cells.keys() - {"Found", "Better", "To narrow the gap"}
-        assert len(claims) > 2
+        claims = cells.keys() - {"Found", "Better", "To prove more"}
+        assert len(claims) >= 3
         assert all(phrase in text for text in (repr(certificate), *map(cells.get, claims)))

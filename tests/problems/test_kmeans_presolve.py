@@ -172,7 +172,7 @@ def test_centers_far_from_the_means_are_not_unique(tmp_path):
 def test_repr_rounds_both_ends_outward():
     S = np.array([[0, 1234567, -2e6], [0, 0, 2e6], [0, 0, 0]])
     text = repr(certify_correlation(S, [0, 1, 1], threshold=0))
-    assert "1.23456e+06 <= best possible <= 1.23457e+06" in text
+    assert "cost 1.23457e+06, lower bound 1.23456e+06" in text
 
 
 def test_callable_init_sees_the_samples_as_given():

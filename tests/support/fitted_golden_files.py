@@ -19,7 +19,7 @@ import numpy as np
 from chunked_inputs import set_shard_count
 from scipy import sparse
 
-from skcertclust import CertifiedKMeans, SDPCorrelationClustering, certify_kmeans
+from skcertclust import CertifiedKMeans, CertifiedKMedoids, SDPCorrelationClustering, certify_kmeans
 from skcertclust.certificate import schema
 from skcertclust.certificate.composite import DecompositionProof
 
@@ -30,6 +30,11 @@ class FittedCase(NamedTuple):
     X: Any
     build_certificate: Callable
     weights: Any = None
+
+
+def define_kmedoids(X, metric, weights=None):
+    model = CertifiedKMedoids(4, metric=metric, effort=0.1, random_state=0)
+    return FittedCase(X, lambda X, weights: model.fit(X, None, weights).certificate_, weights)
 
 
 def make_uniform(*shape):
@@ -254,6 +259,9 @@ FITTED_CASES = {
         method="prices",
         effort=0.1,
     ),
+    "kmedoids-features": define_kmedoids(make_uniform(600, 5), "euclidean"),
+    "kmedoids-cosine": define_kmedoids(make_uniform(300, 9), "cosine", 0.1 + make_uniform(300)),
+    "kmedoids-matrix": define_kmedoids((100 * make_uniform(40, 40)).astype(int), "precomputed"),
     "correlation-group-duals": define_correlation(
         make_graph(3000, 12, 9000, 3000),
         links={"cannot_link": np.arange(3000) % 3},

@@ -3,6 +3,7 @@
 import ctypes
 import runpy
 import signal
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -12,6 +13,7 @@ import pytest
 from numba.core import event
 from numba.core.compiler_lock import global_compiler_lock
 
+from skcertclust._utils import jit
 from skcertclust._utils.jit import get_compile_seconds
 
 SOURCE = """
@@ -213,3 +215,12 @@ def test_numba_honors_the_private_option_that_omits_reference_counts(load_kernel
     assert load_kernel("with_refcount")() == 1
     with pytest.raises(numba.TypingError, match="Only accept returning of array passed"):
         load_kernel("without_refcount")()
+
+
+@pytest.mark.parametrize("is_terminal", [False, True])
+def test_a_long_compilation_is_announced_once(is_terminal, load_kernel, monkeypatch, capsys):
+    monkeypatch.setattr(jit, "_NOTICE_SECONDS", -1.0)
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: is_terminal)
+    jit._print_notice.cache_clear()
+    load_kernel("call_kernel")(1)
+    assert capsys.readouterr().err.count("is compiling") == is_terminal

@@ -30,15 +30,15 @@ class ChunkedKMeansSpec(ProblemSpec):
             samples: ChunkedSamples = DaskSamples(X, sample_weight)
         else:
             samples = InMemorySamples(X, sample_weight)
-        message = f"certified {self.n_samples:,} rows, got {samples.n_samples:,}"
+        message = f"certified {self._describe_shape(self.n_samples)}, got {samples.n_samples:,}"
         check_condition(samples.n_samples == self.n_samples, message)
         k, centers = check_integer(self.n_clusters, 1, samples.n_samples + 1, "n_clusters"), None
         if self.centers is not None:
             centers = check_float_array(self.centers, (k, samples.n_features), "centers")
         return OriginalChunkedProblem(ChunkedKMeansProblem(samples, k), centers)
 
-    def describe_problem(self, n_labels: int) -> str:
-        return f"k-means of {self.n_samples:,} rows, with k = {self.n_clusters}"
+    def describe_problem(self) -> str:
+        return f"k-means of {self._describe_shape(self.n_samples)}, with k = {self.n_clusters}"
 
     def is_partition_cost(self, gap: float) -> bool:
         return gap <= MAX_UNIQUE_GAP

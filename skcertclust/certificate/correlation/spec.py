@@ -137,14 +137,24 @@ class CorrelationSpec(ProblemSpec):
         )
         return graphs.match_nodes(graph, self.feature_names)
 
-    def describe_problem(self, n_labels: int) -> str:
+    def describe_problem(self) -> str:
         name = "precomputed" if self.affinity == COMPONENT_AFFINITY else self.affinity
-        data = f"{n_labels:,} rows, with affinity {name}"
+        data = f"{self._describe_shape(self.n_labels)}, with affinity {name}"
+        for key in ("gamma", "n_neighbors", "absent"):
+            data += f", {key} {value}" if (value := getattr(self, key)) else ""
         if self.resolution is None:
             return f"correlation clustering of {data} and threshold {self.threshold}"
         return (
             f"{'directed ' * self.is_directed}modularity of {data} and resolution {self.resolution}"
         )
+
+    def describe_objective(self) -> str:
+        if self.resolution is not None:
+            return "The cost falls as the modularity rises."
+        return (
+            "The cost sums the distance from the threshold over the similar pairs that are split "
+            "and the dissimilar pairs that are joined."
+        ) + " A pair without a score counts as neither." * (self.absent is None)
 
     def describe_constraints(self) -> str:
         return describe_links(self)

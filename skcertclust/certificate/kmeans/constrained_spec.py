@@ -42,7 +42,7 @@ class ConstrainedKMeansSpec(KMeansSpec):
         limits = self.size_limits
         if limits:
             noun = "weights" if self.is_weighted else "sizes"
-            phrases.insert(0, f"with {noun} {limits.size_min:,.15g} to {limits.size_max:,.15g}")
+            phrases.insert(0, f"with {noun} {limits.size_min:,.12g} to {limits.size_max:,.12g}")
         return " ".join(phrases).strip()
 
     def read_constraints(self, n_samples: int) -> tuple[SampleConstraint, ...]:

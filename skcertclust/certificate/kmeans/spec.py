@@ -89,8 +89,8 @@ class KMeansSpec(ProblemSpec):
     def drop_presolve(self) -> Self:
         return replace(super().drop_presolve(), presolve=None)
 
-    def describe_problem(self, n_labels: int) -> str:
-        return f"k-means of {n_labels:,} rows, with k = {self.n_clusters}"
+    def describe_problem(self) -> str:
+        return f"k-means of {self._describe_shape(self.n_labels)}, with k = {self.n_clusters}"
 
     def is_partition_cost(self, gap: float) -> bool:
         return self.centers is None or gap <= MAX_UNIQUE_GAP

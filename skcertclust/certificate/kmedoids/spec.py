@@ -57,7 +57,9 @@ class KMedoidsSpec(ProblemSpec):
     def drop_presolve(self) -> Self:
         return replace(super().drop_presolve(), point_rows=None)
 
-    def describe_problem(self, n_labels: int) -> str:
-        return (
-            f"k-medoids of {n_labels:,} rows, with k = {self.n_clusters} and metric {self.metric}"
-        )
+    def describe_problem(self) -> str:
+        shape = self._describe_shape(self.n_labels)
+        return f"k-medoids of {shape}, with k = {self.n_clusters} and metric {self.metric}"
+
+    def describe_objective(self) -> str:
+        return "The cost is the weighted sum of distances to the medoids, which are rows."

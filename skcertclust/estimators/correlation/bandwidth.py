@@ -128,7 +128,8 @@ def _select_gamma(candidates: Candidates) -> float:
 def _compute_reference_silhouettes(distances: Array) -> Array:
     """The mean `_get_best_silhouettes` of Gaussian samples with the same size and covariance.
 
-    This is the null reference of the gap statistic (Tibshirani, Walther and Hastie, 2001).
+    The gap statistic (Tibshirani, Walther and Hastie, 2001) also compares with a null reference,
+    but a uniform one.
     """
     n_samples, gram = len(distances), -0.5 * distances**2
     gram -= gram.mean(axis=0)

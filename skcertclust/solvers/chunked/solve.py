@@ -96,8 +96,10 @@ def _run_shards(
     check = ShardsCheck(state.problem, n_shards, copies)
     n_rounds = math.ceil(n_shards / dask_config.count_concurrent_tasks())
     seconds = _SHARD_TIME_FRACTION * budget.remaining_seconds / n_rounds
+    # Dask's local schedulers return all results at once, but their shards can report each step.
+    context = FitContext(on_work=options.context.show_pending_work)
     shard_options = replace(
-        options, gap_tol=0.8 * options.gap_tol, n_jobs=None, verbose=0, context=FitContext()
+        options, gap_tol=0.8 * options.gap_tol, n_jobs=None, verbose=0, context=context
     )
     solvers = [
         partial(_solve_shard, state.incumbent, shard_options, seconds, seed)

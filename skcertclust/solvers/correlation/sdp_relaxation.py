@@ -1,4 +1,7 @@
-"""The relaxation of Charikar, Guruswami, Wirth and Swamy: Z semidefinite, with unit diagonal."""
+"""The relaxation with Z semidefinite and a unit diagonal.
+
+It is due to Swamy (2004), and independently to Charikar, Guruswami and Wirth (2005).
+"""
 
 from typing import Any
 
