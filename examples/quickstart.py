@@ -5,7 +5,6 @@ from sklearn.datasets import load_iris
 from skcertclust import CertifiedKMeans
 
 X = load_iris().data
-print("The first run compiles for some seconds. Later runs load the compiled code.")
 model = CertifiedKMeans(n_clusters=3, random_state=0).fit(X)
 print(model.certificate_)
 print(f"Checked again: no three clusters cost less than {model.certificate_.verify(X):.4f}.")

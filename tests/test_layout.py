@@ -111,7 +111,7 @@ def test_there_is_no_import_cycle():
     "name", ["certificate/certificate.py", "certificate/claims.py", "plotting/html_repr.py"]
 )
 def test_claims_import_no_particular_problem(name):
-    packages = {"chunked", "correlation", "kmeans"}
+    packages = {"chunked", "correlation", "kmeans", "kmedoids"}
     assert not find_violations([PACKAGE / name], lambda name: packages & set(name.split(".")))
 
 

@@ -121,10 +121,8 @@ class SDPCorrelationClustering(ClusterMixin, BaseCertifiedEstimator):
     gap_tol : float, default=1e-4
         Stop at this relative gap. With 0, work until nothing improves.
     effort : "auto" or float, default="auto"
-        The work budget. 1 is about 5 s on two cores, or five times the initial search where that is
-        longer. 0 runs one search and the one-pass bounds. ``"auto"`` is unlimited with
-        ``time_limit``. Without it, it is 1, less once a small gap stops narrowing, and up to 90 s
-        on a large component.
+        The work budget. 0 runs one search and the one-pass bounds, and 1 takes some seconds.
+        ``"auto"`` spends work while it pays, or all of any ``time_limit``. See :ref:`budget`.
     time_limit : float, default=None
         Seconds for the whole fit. The work of ``effort=0`` may overrun it, and compilation does
         not count.

@@ -75,7 +75,7 @@ class CertifiedKMedoids(
     gap_tol : float, default=1e-4
         Stop at this relative gap. With 0, work until nothing improves.
     effort : "auto" or float, default="auto"
-        The work budget, as in :class:`CertifiedKMeans`. 0 runs one search and proves no bound.
+        The work budget. 0 runs one search and proves no bound. See :ref:`budget`.
     time_limit : float, default=None
         Seconds for the whole fit. Compilation does not count.
     n_jobs : int, default=None
