@@ -23,10 +23,8 @@ _BASELINE_SECONDS, _INTEGER_SECONDS = 150.0, 5.0
 
 def time_fit(X, k, fit_params=None, **parameters):
     """The model and the seconds."""
-    model, start_time = (
-        CertifiedKMeans(k, random_state=0).set_params(**parameters),
-        time.perf_counter(),
-    )
+    model = CertifiedKMeans(k, random_state=0).set_params(**parameters)
+    start_time = time.perf_counter()
     return model.fit(X, **fit_params or {}), time.perf_counter() - start_time
 
 

@@ -88,10 +88,8 @@ def _load_distances(path, suite, n_samples):
 
 def list_medoid_cases(data_directory: Path) -> Iterator[Case]:
     for row in pd.read_csv(data_directory / "medoids" / "instances.csv").itertuples():
-        path, parameters = (
-            data_directory / "medoids" / f"{row.name}.csv.gz",
-            {"metric": "precomputed"},
-        )
+        path = data_directory / "medoids" / f"{row.name}.csv.gz"
+        parameters = {"metric": "precomputed"}
         load = partial(_load_distances, path, row.suite, row.n)
         yield Case(
             row.suite, row.name, load, row.k, parameters, row.value, np.nan, row.peer_seconds

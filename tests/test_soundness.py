@@ -43,10 +43,8 @@ def test_enumeration_of_kmeans_gives_known_answers(X, k, cost, is_unique):
 def test_enumeration_agrees_with_trying_all_labels():
     rng = np.random.default_rng(0)
     weights, mass = np.triu(rng.integers(-3, 4, (5, 5)), 1), exact_oracle.to_rational(rng.random(5))
-    X, rules = (
-        exact_oracle.to_rational(rng.random(5)),
-        {"must_link": [(0, 1)], "cannot_link": [(1, 2)]},
-    )
+    X = exact_oracle.to_rational(rng.random(5))
+    rules = {"must_link": [(0, 1)], "cannot_link": [(1, 2)]}
     disagreements, inertias = [], []
     for labels in map(np.array, product(range(4), repeat=5)):
         if labels[0] == labels[1] != labels[2]:

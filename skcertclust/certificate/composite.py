@@ -1,4 +1,4 @@
-"""Composite proofs for either problem: disjunction and decomposition."""
+"""Composite proofs for problems on partitions: disjunction and decomposition."""
 
 import math
 

@@ -1,4 +1,4 @@
-"""The dual of the semidefinite relaxation, for either problem.
+"""The dual of the semidefinite relaxation, for k-means and correlation clustering.
 
 Every partition matrix A satisfies A_ij >= 0, A_ij <= A_ii and A_ij + A_ih <= A_ii + A_jh. A proof
 holds dual values for these inequalities. The checker clips them at 0 and sums them into a

@@ -679,10 +679,8 @@ def test_predict_reads_a_stored_zero_as_a_score():
 
 @pytest.mark.parametrize("ids", [list("abcdefghijkl"), list(range(20, 32))])
 def test_predict_matches_columns_by_label(ids):
-    model, new = (
-        make_precomputed_model().fit(to_frame(generate_votes(), ids)),
-        pd.DataFrame(generate_votes(1)[:5], columns=ids),
-    )
+    model = make_precomputed_model().fit(to_frame(generate_votes(), ids))
+    new = pd.DataFrame(generate_votes(1)[:5], columns=ids)
     assert_array_equal(
         model.predict(shuffle_columns(new)), predict_reference(model, new.to_numpy())
     )
@@ -759,10 +757,8 @@ def test_constraints_in_both_forms_match_enumeration(seed):
 def test_constraints_hold_at_zero_effort(affinity):
     X, y = generate_blobs()
     first, second, third = (np.flatnonzero(y == blob) for blob in range(3))
-    must_link, cannot_link = (
-        build_pair_matrix([(first[0], second[0])], 60),
-        np.where(y == 2, 1, np.nan),
-    )
+    must_link = build_pair_matrix([(first[0], second[0])], 60)
+    cannot_link = np.where(y == 2, 1, np.nan)
     labels = make_quick_model(affinity).fit_predict(X, must_link=must_link, cannot_link=cannot_link)
     assert labels[first[0]] == labels[second[0]]
     assert len(set(labels[third])) == len(third)

@@ -219,10 +219,8 @@ def test_group_ids_follow_their_rows_through_a_search(is_routed):
     with config_context(enable_metadata_routing=is_routed):
         model = CertifiedKMeans(2, effort=0)
         model = model.set_fit_request(cannot_link=True) if is_routed else model
-        pipeline, grid = (
-            make_pipeline(StandardScaler(), model),
-            {"certifiedkmeans__n_clusters": [2, 3]},
-        )
+        pipeline = make_pipeline(StandardScaler(), model)
+        grid = {"certifiedkmeans__n_clusters": [2, 3]}
         search = GridSearchCV(pipeline, grid, scoring=score_fold, cv=folds, error_score="raise")
         search.fit(X, **{"cannot_link" if is_routed else "certifiedkmeans__cannot_link": groups})
     assert outcomes == [True] * 6

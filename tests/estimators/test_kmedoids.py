@@ -180,10 +180,8 @@ def test_scales_are_not_estimated_from_weighted_rows():
 def test_wide_sparse_input_is_not_changed(metric):
     indices = np.array([9, 4, 4, 2**20, 9, 7], dtype=np.int64)
     X = sparse.csr_array((np.arange(1.0, 7.0), indices, np.array([0, 3, 4, 5, 6])))
-    model, expected = (
-        fit(X, 2, metric=metric),
-        fit(X[:, np.unique(indices)].toarray(), 2, metric=metric),
-    )
+    model = fit(X, 2, metric=metric)
+    expected = fit(X[:, np.unique(indices)].toarray(), 2, metric=metric)
     assert model.inertia_ == pytest.approx(expected.inertia_) == -model.score(X)
     assert X.indices.tolist() == [9, 4, 4, 2**20, 9, 7]
 

@@ -144,10 +144,8 @@ def test_margins_rank_singletons_by_their_scores():
 def test_one_cluster_of_unscaled_features_warns():
     rng = np.random.default_rng(0)
     X = rng.normal(size=(200, 3)) + np.outer(np.arange(200) % 2, [8.0, 8.0, 0.0])
-    frame, model = (
-        pd.DataFrame(X * [1, 1, 800], columns=["a", "b", "mass"]),
-        SDPCorrelationClustering(effort=0, random_state=0),
-    )
+    frame = pd.DataFrame(X * [1, 1, 800], columns=["a", "b", "mass"])
+    model = SDPCorrelationClustering(effort=0, random_state=0)
     with pytest.warns(UserWarning, match="feature 'mass' has 100.0% of the variance"):
         assert model.fit(frame).n_clusters_ == 1
     assert model.fit(scale(frame)).n_clusters_ >= 2

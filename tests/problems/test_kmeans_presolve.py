@@ -99,10 +99,8 @@ def test_bound_for_rounded_data_holds_for_that_data(seed):
 def test_tampered_presolve_proves_nothing_false():
     X, rng = golden_files.BALLS + 20.0, np.random.default_rng(0)
     certificate = certify_kmeans(X, np.arange(8) % 3, random_state=0)
-    optimum, presolve = (
-        exact_oracle.enumerate_kmeans_costs(X, 3).find_optimum().cost,
-        certificate.statement.presolve,
-    )
+    optimum = exact_oracle.enumerate_kmeans_costs(X, 3).find_optimum().cost
+    presolve = certificate.statement.presolve
     overclaim = replace(certificate, lower_bound=float(optimum) * (1.0 + 1e-5))
     changes = [{"point_of_sample": rng.integers(-1, 7, 8)} for _ in range(50)]
     changes += [{"point_of_sample": rng.permutation(presolve.point_of_sample)} for _ in range(50)]

@@ -151,10 +151,8 @@ def test_column_generation_matches_the_lp_over_all_subsets(seed):
 @pytest.mark.parametrize("default_weight", [0.0, -0.2, 0.05])
 def test_multilevel_search_ends_in_a_local_optimum(seed, default_weight):
     state = make_state(make_weights(25, seed, density=0.4), default_weight)
-    graph, weights = (
-        multilevel_local_search.build_signed_graph(state.problem),
-        state.problem.to_dense(),
-    )
+    graph = multilevel_local_search.build_signed_graph(state.problem)
+    weights = state.problem.to_dense()
     search = multilevel_local_search.run_multilevel_search(graph, state.incumbent, state.rng)
     labels = run_to_completion(search)
     neighbors = np.tile(labels, (25, 26, 1))

@@ -136,10 +136,8 @@ def test_repeating_the_best_batch_of_a_proof_does_not_count_its_weights_twice():
 
 
 def test_pricing_on_several_stacks_finds_the_same_maximum_as_one(monkeypatch):
-    problem, upper_bounds = (
-        KMeansProblem(np.random.default_rng(0).random((2000, 5)), np.ones(2000), 4),
-        [],
-    )
+    problem = KMeansProblem(np.random.default_rng(0).random((2000, 5)), np.ones(2000), 4)
+    upper_bounds = []
     proof = KMeansLagrangianProof(np.full(2000, 0.12), None, 0.0)
     for n_stacks in (1, 8):
         monkeypatch.setattr("skcertclust.certificate.kmeans.lagrangian._N_STACKS", n_stacks)

@@ -52,10 +52,8 @@ def compute_optimum(problem):
 def make_ring_graph(n_cliques, size, rng):
     """Dense random groups of nodes, each with one edge to the next."""
     blocks = [np.triu(rng.random((size, size)) < 0.25, 1) for _ in range(n_cliques)]
-    graph, first = (
-        sparse.block_diag([sparse.coo_array(block) for block in blocks], "lil", dtype=float),
-        size * np.arange(n_cliques),
-    )
+    graph = sparse.block_diag([sparse.coo_array(block) for block in blocks], "lil", dtype=float)
+    first = size * np.arange(n_cliques)
     graph[first, np.roll(first, 1) + 1] = 1.0
     return sparse.csr_array(graph + graph.T)
 

@@ -310,10 +310,8 @@ def draw_constraints(kind, labels, rng):
             arguments["must_link"] = np.where(np.isin(np.arange(size), must_link), 0.0, np.nan)
     if kind in ("pairs", "both"):
         is_apart = np.triu((abs(labels[:, None] - labels) > 0) & (rng.random((size, size)) < 0.4))
-        arguments["cannot_link"], cannot_link = (
-            sparse.csr_array(is_apart),
-            np.argwhere(is_apart).tolist(),
-        )
+        arguments["cannot_link"] = sparse.csr_array(is_apart)
+        cannot_link = np.argwhere(is_apart).tolist()
     return arguments, must_link, cannot_link
 
 

@@ -119,10 +119,8 @@ def generate_lagrangian_proof(problem, rng):
         totals = columns @ problem.weights
         rows = (limits[0] <= totals) & (totals <= limits[1])
         parts = _solve_lp(np.r_[objective, -objective], np.c_[matrix, -matrix][rows], costs[rows])
-        proof_type, weighted_duals = (
-            SizeConstrainedLagrangianProof,
-            np.subtract(*parts.reshape(2, -1)),
-        )
+        proof_type = SizeConstrainedLagrangianProof
+        weighted_duals = np.subtract(*parts.reshape(2, -1))
         pricing_bound = max((columns @ weighted_duals[:-1] - costs)[rows], default=0.0)
     pricing_bound *= rng.choice([1, 1, 1 + 1e-9, 0.9, 0])
     d = problem.n_features

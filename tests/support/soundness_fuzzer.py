@@ -98,10 +98,8 @@ def build_strategy(problem, entries=("fit", "certify", "checker", "checker"), me
     sizes = sampled_from([6, 5, 7, 4, 6, 7, 8, 3, 2, 1])
     scales = sampled_from([0, 0, 0, -150, 150]) | st.integers(-150, 150)
     if problem in CENTER_PROBLEMS:
-        counts, offsets = (
-            sampled_from([2, 3, 2, 3, 4, 1, 6]),
-            st.just(0.0) | sampled_from(input_generators.OFFSETS),
-        )
+        counts = sampled_from([2, 3, 2, 3, 4, 1, 6])
+        offsets = st.just(0.0) | sampled_from(input_generators.OFFSETS)
         parts = sampled_from(input_generators.SHAPES), sizes, counts, scales, offsets
         traits = st.tuples(
             *parts,
@@ -359,11 +357,9 @@ def main():
         count = min(_BATCH, arguments.count - n_done)
         cases = draw_cases(strategy, count, arguments.seed * 2**32 + n_done)
         failures, counts = run_cases(cases)
-        n_done, n_failed, coverage = (
-            n_done + len(cases),
-            n_failed + len(failures),
-            coverage + counts,
-        )
+        n_done = n_done + len(cases)
+        n_failed = n_failed + len(failures)
+        coverage = coverage + counts
         rate = n_done / (time.perf_counter() - start_time)
         print(*failures, f"{n_done} cases, {n_failed} failed, {rate:.0f} a second", flush=True)
     print(f"{'proofs with a part of kind':28}{'tight':>8}{'loose':>8}{'rejected':>9}")

@@ -43,10 +43,8 @@ class CorrelationClosedFormProof(Proof):
         checker.add_work(work_units.CORRELATION_CLOSED_FORM_ENTRY * n_points**2)
         # W and S are symmetric, so a product with ``indicators`` sums their rows by cluster.
         indicators = sparse.csc_array((np.ones(n_points), labels, np.arange(n_points + 1)))
-        matrix, chunks = (
-            problem.to_dense(),
-            list(iter_row_chunks(n_points, _CHUNK_DIVISOR * n_points)),
-        )
+        matrix = problem.to_dense()
+        chunks = list(iter_row_chunks(n_points, _CHUNK_DIVISOR * n_points))
         weight_norm, sums = compute_norm_upper_bound(matrix), (indicators @ matrix).T
         diagonal, u = sums[np.arange(n_points), labels], np.maximum(-sums, 0.0)
         u[np.arange(n_points), labels] = 0.0

@@ -83,10 +83,8 @@ def _build_constrained_problem(
 ) -> tuple[CorrelationSpec, OriginalCorrelationProblem]:
     """Call `build_problem_from_edges`, after finding duals for any large cannot-link groups."""
     if spec.cannot_link is not None and may_need_duals(spec.cannot_link):
-        links, unlinked = (
-            read_links(spec, len(spec.cannot_link)),
-            replace(spec, must_link=None, cannot_link=None, cannot_link_pairs=None),
-        )
+        links = read_links(spec, len(spec.cannot_link))
+        unlinked = replace(spec, must_link=None, cannot_link=None, cannot_link_pairs=None)
         relaxed = unlinked.build_problem_from_edges(data, pairs.copy(), *arguments)
         if result := find_group_duals(relaxed.sample_problem, links, deadline):
             spec = replace(spec, dual_pairs=downcast_integers(result[0]), group_duals=result[1])

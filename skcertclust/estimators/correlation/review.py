@@ -36,12 +36,10 @@ def _compute_point_margins(
     clusters, best first, for a point that has no stored pair with them. If it is empty, such moves
     do not count. ``first_free`` is each group's position in it.
     """
-    n_clusters, sizes, last_point, touched = (
-        len(cluster_weights),
-        counters[0],
-        counters[1],
-        counters[2],
-    )
+    n_clusters = len(cluster_weights)
+    sizes = counters[0]
+    last_point = counters[1]
+    touched = counters[2]
     stored_weight, stored_node_weight = sums[0], sums[1]
     for group in range(len(first_free)):
         while first_free[group] < len(ranking) and not _is_free(

@@ -36,7 +36,7 @@ _ALIASES = {"l2": "euclidean", "l1": "manhattan", "cityblock": "manhattan"}
 
 
 class Metric:
-    """The user's ``metric`` and ``metric_params``. `read_training_data` completes the latter."""
+    """The user's ``metric`` and ``metric_params``. `compute_matrix` completes the latter."""
 
     def __init__(self, metric: Any, params: Mapping[str, Any] | None, n_jobs: int | None):
         self.function, self.params, self.n_jobs = metric, dict(params or {}), n_jobs

@@ -65,10 +65,8 @@ class GroupRelaxation(PresolveStep):
         decrease = 0.5 * float((old - np.maximum(new, 0.0))[is_changed].sum())
         errors = compute_roundoff_bound(16) * (old + reductions) * is_changed
         self._errors = np.bincount(rows, errors + 5e-324 * is_changed, problem.n_points)
-        dual_sum, sum_error = (
-            float(self._duals.sum()),
-            compute_roundoff_bound(len(old) + len(keys) + 8),
-        )
+        dual_sum = float(self._duals.sum())
+        sum_error = compute_roundoff_bound(len(old) + len(keys) + 8)
         self._constant = decrease * (1.0 - sum_error) - (dual_sum + float(self._errors.sum())) * (
             1.0 + sum_error
         )

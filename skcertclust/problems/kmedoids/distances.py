@@ -176,10 +176,8 @@ class FeatureDistances(Distances):
         self._norms = (abs(self._centered) ** self._power).sum(axis=1)
         row_length = 2 * int(np.diff(X.indptr).max()) if is_sparse else X.shape[1]
         error = compute_roundoff_bound(row_length + 16)
-        self.relative_error, self.displacement = (
-            2.0 * error / _CANCELLATION,
-            error * self._is_cosine,
-        )
+        self.relative_error = 2.0 * error / _CANCELLATION
+        self.displacement = error * self._is_cosine
         self.n_terms = values.size / X.shape[0] * (8.0 if is_sparse or self._power == 1 else 1.0)
 
     def compute_pairs(self, points: Array, medoids: Array) -> Array:

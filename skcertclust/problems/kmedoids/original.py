@@ -119,10 +119,8 @@ class OriginalKMedoidsProblem(OriginalProblem):
             distances = MatrixDistances(X, self.rows)
         distances.relative_error += compute_roundoff_bound(len(weights))  # for merged weights
         weight_exponent = math.frexp(weights.max())[1]
-        self._samples, self.exponent = (
-            np.flatnonzero(has_weight),
-            distances.exponent + weight_exponent,
-        )
+        self._samples = np.flatnonzero(has_weight)
+        self.exponent = distances.exponent + weight_exponent
         self._weights = np.ldexp(weights[has_weight], -weight_exponent)
         is_integral = distances.is_integral and not (weights % 1.0).any()
         self.problem = KMedoidsProblem(

@@ -74,10 +74,8 @@ def _solve_shard(
 ) -> tuple[CheckedShard, _ShardReport | None]:
     if (original := shard.original) is None:
         return CheckedShard(shard.key), None
-    budget, points = (
-        options.budget.create_child(options.budget.effort, seconds),
-        original.problem.points,
-    )
+    budget = options.budget.create_child(options.budget.effort, seconds)
+    points = original.problem.points
     labels = find_nearest_centers(points, to_presolved_centers(original, centers))[0]
     rng = np.random.default_rng(seed)
     result = solve(original, replace(options, budget=budget), rng, labels.astype(np.int64))

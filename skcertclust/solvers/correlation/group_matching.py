@@ -137,11 +137,9 @@ def find_group_duals(
     edges = edges[~constraints.is_always_cut(first[edges], second[edges])]
     if not len(edges):
         return np.empty((0, 2), dtype=np.int64), np.empty((0, 2))
-    n_rows, first, second = (
-        len(groups),
-        first[edges].astype(np.int64),
-        second[edges].astype(np.int64),
-    )
+    n_rows = len(groups)
+    first = first[edges].astype(np.int64)
+    second = second[edges].astype(np.int64)
     row_keys = first * n_rows + groups[second]
     # A sample may join any number of samples without a group, so each such edge has its own column.
     column_keys = np.where(groups[first] >= 0, second * n_rows + groups[first], -1 - edges)

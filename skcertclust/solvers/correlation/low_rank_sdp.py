@@ -117,11 +117,9 @@ def _run_cycle(
     n_points, available = solver.n_points, budget.estimate_remaining_work()
     duration = max(n_iterations / _FIRST_ITERATIONS, 1.0)
     duration = max(duration, _WARM_DURATION * solver.is_warm)
-    interval, count, fraction = (
-        round(_ITERATIONS_PER_SEPARATION * duration**_INTERVAL_POWER),
-        0,
-        0.0,
-    )
+    interval = round(_ITERATIONS_PER_SEPARATION * duration**_INTERVAL_POWER)
+    count = 0
+    fraction = 0.0
     while fraction < 1.0:
         separates = count % interval == 2 and fraction < _SEPARATION_FRACTION
         work = solver.run_iteration(_compute_parameters(fraction, duration), separates)

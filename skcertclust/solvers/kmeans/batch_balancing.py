@@ -103,10 +103,8 @@ def _find_neighbors(points: Array) -> Array:
     neighbors = np.tile(np.arange(len(points))[:, None], _N_NEIGHBORS)
     for rows in gen_batches(len(points), _BLOCK_SIZE, min_batch_size=_N_NEIGHBORS):
         block = points[rows] - points[rows.start]
-        distances, count = (
-            (block**2).sum(axis=1) - 2.0 * (block @ block.T),
-            min(_N_NEIGHBORS, len(block)),
-        )
+        distances = (block**2).sum(axis=1) - 2.0 * (block @ block.T)
+        count = min(_N_NEIGHBORS, len(block))
         neighbors[rows, :count] = rows.start + np.argpartition(distances, count - 1)[:, :count]
     return neighbors
 

@@ -46,18 +46,19 @@ class SubsetBranching(NamedTuple):
 
 
 class MedoidNodeSolver:
-    """``candidates`` is in order of priority, in case their columns do not all fit in memory."""
+    """``candidates`` is in order of priority, in case their columns do not all fit in memory.
+
+    ``vectors`` holds the initial duals, their scales and their caps, each of shape (n_points,).
+    """
 
     def __init__(
         self, state: SolverState[KMedoidsProblem], budget: Budget, candidates: Array,
         vectors: tuple[Array, Array, Array], is_root: bool = True,
     ):  # fmt: skip
-        self.state, self._budget, self._candidates, self._is_root = (
-            state,
-            budget,
-            candidates,
-            is_root,
-        )
+        self.state = state
+        self._budget = budget
+        self._candidates = candidates
+        self._is_root = is_root
         self._duals, self._scales, self._caps = vectors
         self.volume: VolumeSolver | None = None
         self._gains: Array | None = None  # with _estimate, for each of _candidates

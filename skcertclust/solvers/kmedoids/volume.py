@@ -214,8 +214,6 @@ class VolumeSolver:
         self._n_active *= 2.0 if loss > 0.3 * gain + 1e-12 * upper_bound else 0.6
         self._n_active = min(self._n_active + 3.0, len(self.estimate))
         n_operations = 10 * _ROUND_ITERATIONS * len(self.duals) + 30 * len(self.estimate)
-        work, self._work = (
-            self._work + estimate_work(python_calls=100, scalar_ops=n_operations),
-            0.0,
-        )
+        work = self._work + estimate_work(python_calls=100, scalar_ops=n_operations)
+        self._work = 0.0
         return work

@@ -1,1 +1,1 @@
-"""The semidefinite relaxation of either problem, with triangle cuts."""
+"""The semidefinite relaxation of k-means and correlation clustering, with triangle cuts."""

@@ -70,10 +70,8 @@ def _sample_nodes(
                     new[n_sampled, _OFFSET, r] = old[b, _OFFSET, r] + x_t * factor[t, r]
                 for r in range(t):
                     nodes[t, n_sampled, r] = nodes[t - 1, b, r]
-                nodes[t, n_sampled, t], slacks[1 - t % 2, n_sampled] = (
-                    child % 2,
-                    child_slacks[child],
-                )
+                nodes[t, n_sampled, t] = child % 2
+                slacks[1 - t % 2, n_sampled] = child_slacks[child]
                 counts[t, n_sampled] = (counts[t - 1, b] if t else 1.0) / probability
                 n_sampled += 1
 

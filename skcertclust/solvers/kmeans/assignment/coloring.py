@@ -114,11 +114,9 @@ def _exchange_chains(
                         if size == _MAX_CHAIN_LENGTH:
                             change = math.inf
                             break
-                        chain[size], point_stamps[neighbors[p]], size = (
-                            neighbors[p],
-                            stamp,
-                            size + 1,
-                        )
+                        chain[size] = neighbors[p]
+                        point_stamps[neighbors[p]] = stamp
+                        size = size + 1
             for index in range(size if change < 0.0 else 0):
                 slots[chain[index]] = chain_slots[index]
     return n_operations

@@ -174,10 +174,8 @@ def run_column_generation(
     master = master_type(problem, centers, state.primal_bound, state.rng, cardinality_dual)
     certifier, detector = _DualCertifier(state, master), StallDetector(_MIN_ROUNDS, _MIN_GAIN)
     if warm_start:
-        certifier.slack, certifier.pricing_work = (
-            0.01 * certifier.slack,
-            0.5 * warm_start.work_limit,
-        )
+        certifier.slack = 0.01 * certifier.slack
+        certifier.pricing_work = 0.5 * warm_start.work_limit
     yield Progress(
         master.setup_work + estimate_work(python_calls=250, sorted_elements=10 * problem.n_points)
     )

@@ -127,10 +127,8 @@ def _solve_with_width(
         state = _create_state(problem, labels, potentials)
         yield Progress(estimate_work(python_calls=30, array_elements=8 * n_points))
         if (slots := (yield from solve_flow(candidates, sizes[rows], state, max_cost))) is not None:
-            labels[rows], max_change = (
-                candidates.get_labels(slots),
-                float(np.ptp(state.changes[:k])),
-            )
+            labels[rows] = candidates.get_labels(slots)
+            max_change = float(np.ptp(state.changes[:k]))
             is_optimal = width == k or max_change <= candidates.costs[:, width - 1].min()
             return Transportation(labels, _read_potentials(state), margins, max_change), is_optimal
         if max_cost == math.inf:
