@@ -25,8 +25,8 @@ type _HistoryRow = tuple[float, float, float]
 # warming up, and later, stopping saves little.
 _FORECAST_WINDOW = 0.25, 0.5
 
-# Within this multiple of gap_tol, one more check or branch often closes the gap.
-_NEARLY_CLOSED = 5.0
+# Within this multiple of gap_tol, branching often closes the gap after the root has stalled.
+_NEARLY_CLOSED = 10.0
 
 
 def _has_converged(state: SolverState, history: list[_HistoryRow], budget: Budget) -> bool:

@@ -9,7 +9,7 @@ from ...problems.distances import find_nearest_centers
 from ...problems.kmeans.problem import KMeansProblem
 from ..branch_and_bound import Branching
 from ..progress import WorkGenerator
-from ..sdp.rayleigh_ritz import LowRankEigensolver
+from ..sdp.block_krylov import RefreshingEigensolver
 from ..sdp.relaxation import CutPool, SDPTuning
 from .column_generation.restricted_master import RestrictedMaster
 from .heuristics.hartigan import run_hartigan
@@ -20,7 +20,7 @@ class ConstraintHandler:
 
     master_type = RestrictedMaster
     lagrangian_proof_type = KMeansLagrangianProof
-    sdp_tuning = SDPTuning(LowRankEigensolver)
+    sdp_tuning = SDPTuning(RefreshingEigensolver)
 
     # How often a trial moves centers to random points. The other trials add and remove centers by
     # their costs without constraints, which say little under some.

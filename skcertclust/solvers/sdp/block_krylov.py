@@ -34,6 +34,10 @@ _N_EARLY_STEPS, _MAX_BULK_RATIO = 64, 0.6
 # Once the expanded basis spans this fraction of the space, a full decomposition is cheaper.
 _FULL_FRACTION = 0.7
 
+# A rising eigenvector can stay outside a narrow basis for hundreds of steps. Up to this order, a
+# periodic full decomposition is affordable, and finds it.
+MAX_REFRESHED_ORDER, _MAX_NARROW_WIDTH, _STEPS_PER_REFRESH = 700, 32, 24
+
 
 def _orthonormalize_rows(block: Array) -> Array:
     """Shifted Cholesky QR, in place, which is several times as fast as Householder QR."""
@@ -157,3 +161,13 @@ class BlockKrylovEigensolver:
             self._peak_width, self._undamped_steps = len(vectors), _UNDAMPED_STEPS
         self.basis = _orthonormalize_rows(vectors)
         self._add_flops(4.0 * len(vectors) * vectors.size)
+
+
+class RefreshingEigensolver(BlockKrylovEigensolver):
+    """For long runs, in which a narrow basis is periodically recomputed from the whole matrix."""
+
+    def compute_eigenpairs(self, matrix: Array, is_thorough: bool = False) -> tuple[Array, Array]:
+        is_due = not is_thorough and (self._n_steps + 1) % _STEPS_PER_REFRESH == 0
+        if is_due and len(self.basis) <= _MAX_NARROW_WIDTH and self._order <= MAX_REFRESHED_ORDER:
+            return self._compute_all_eigenpairs(matrix)
+        return super().compute_eigenpairs(matrix, is_thorough)

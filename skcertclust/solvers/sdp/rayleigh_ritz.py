@@ -8,14 +8,10 @@ import numpy as np
 
 from ..._utils.typing import Array
 from ..cost_model import estimate_work
-from .block_krylov import _FULL_FRACTION, BlockKrylovEigensolver
+from .block_krylov import _FULL_FRACTION, MAX_REFRESHED_ORDER, BlockKrylovEigensolver
 
-# At a low rank, a rising eigenvector can stay outside the basis for hundreds of steps. Up to this
-# order, every few steps and each thorough one are full decompositions, which find it.
-_MAX_REFRESHED_ORDER, _STEPS_PER_REFRESH = 700, 8
-
-# A wider basis than this finds such eigenvectors by itself.
-_MAX_NARROW_WIDTH = 32
+# Up to MAX_REFRESHED_ORDER, every few steps and each thorough one are full decompositions.
+_STEPS_PER_REFRESH = 8
 
 
 class RayleighRitzEigensolver(BlockKrylovEigensolver):
@@ -26,7 +22,7 @@ class RayleighRitzEigensolver(BlockKrylovEigensolver):
     def compute_eigenpairs(self, matrix: Array, is_thorough: bool = False) -> tuple[Array, Array]:
         width, self._n_steps = len(self.basis), self._n_steps + (not is_thorough)
         is_due = is_thorough or self._n_steps % _STEPS_PER_REFRESH == 0
-        is_refresh = is_due and self._order <= _MAX_REFRESHED_ORDER
+        is_refresh = is_due and self._order <= MAX_REFRESHED_ORDER
         if is_refresh or 2 * width + 1 >= _FULL_FRACTION * self._order:
             return self._compute_all_eigenpairs(matrix)
         space, images = np.empty((2, 2 * width, self._order), matrix.dtype)
@@ -42,12 +38,3 @@ class RayleighRitzEigensolver(BlockKrylovEigensolver):
     def set_basis(self, vectors: Array) -> None:
         """If the tracked eigenvalues are negative, errors along a deflated vector would grow."""
         super().set_basis(vectors - vectors @ self._deflated.T @ self._deflated)
-
-
-class LowRankEigensolver(RayleighRitzEigensolver):
-    """For long runs at any rank. Full decompositions pay only while the basis is narrow."""
-
-    def compute_eigenpairs(self, matrix: Array, is_thorough: bool = False) -> tuple[Array, Array]:
-        if len(self.basis) <= _MAX_NARROW_WIDTH and self._order <= _MAX_REFRESHED_ORDER:
-            return super().compute_eigenpairs(matrix, is_thorough)
-        return BlockKrylovEigensolver.compute_eigenpairs(self, matrix, is_thorough)
