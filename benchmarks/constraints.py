@@ -11,14 +11,14 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 from scipy import sparse
-from scipy.optimize import LinearConstraint, linprog, milp
+from scipy.optimize import linprog
 from scipy.spatial.distance import cdist
 from sklearn.cluster import KMeans
 
-from skcertclust import CertifiedKMeans, certify_kmeans, links_from_pairs
+from skcertclust import CertifiedKMeans, links_from_pairs
 
-# Seconds for all iterations of the baseline, and for each integer program.
-_BASELINE_SECONDS, _INTEGER_SECONDS = 150.0, 5.0
+# The baseline starts no iteration after this many seconds.
+_BASELINE_SECONDS = 300.0
 
 
 def time_fit(X, k, fit_params=None, **parameters):
@@ -85,37 +85,26 @@ def run_letter(arguments):
 
 
 def run_lloyd_with_highs(X, weights, k, size_min, size_max):
-    """From the centers of KMeans, until the time ends or an assignment gains under 1e-4."""
-    centers = KMeans(k, random_state=0).fit(X, sample_weight=weights).cluster_centers_
-    best_cost, best_labels = np.inf, None
-    constraints = [
-        LinearConstraint(sparse.kron(sparse.eye_array(len(X)), np.ones((1, k))), 1, 1),
-        LinearConstraint(sparse.kron(weights[None], sparse.eye_array(k)), size_min, size_max),
-    ]
-    assigned, loads = (constraint.A for constraint in constraints)
+    """The cost from the centers of KMeans, once the time ends or an iteration gains under 1e-4.
+
+    Its assignment is a linear program. That may split samples, which can only lower a step's cost.
+    """
+    centers, best_cost = KMeans(k, random_state=0).fit(X, None, weights).cluster_centers_, np.inf
+    assigned = sparse.kron(sparse.eye_array(len(X)), np.ones((1, k)))
+    loads = sparse.kron(weights[None], sparse.eye_array(k))
     limits = sparse.vstack([loads, -loads]), np.repeat([size_max, -size_min], k)
     deadline = time.perf_counter() + _BASELINE_SECONDS
     while time.perf_counter() < deadline:
         costs = weights[:, None] * cdist(X, centers, "sqeuclidean")
-        # The relaxation splits fewer than k samples, and the integer program keeps the others.
-        relaxation = linprog(costs.ravel(), *limits, assigned, np.ones(len(X)), method="highs-ipm")
-        shares = relaxation.x.reshape(costs.shape)
-        is_fixed = np.repeat(shares.max(axis=1) > 1 - 1e-9, k) & (
-            np.random.default_rng(0).random(len(X)).repeat(k) > 0.05
-        )
-        bounds = np.where(is_fixed, shares.ravel().round(), [[0], [1]])
-        options = {"time_limit": _INTEGER_SECONDS}
-        result = milp(
-            costs.ravel(), integrality=1, bounds=bounds, constraints=constraints, options=options
-        )
-        labels = result.x.reshape(costs.shape).argmax(axis=1)
-        centers = np.array([np.average(X[labels == a], 0, weights[labels == a]) for a in range(k)])
-        cost = weights @ ((X - centers[labels]) ** 2).sum(axis=1)
+        result = linprog(costs.ravel(), *limits, assigned, np.ones(len(X)), method="highs-ipm")
+        shares = weights[:, None] * result.x.reshape(costs.shape)
+        centers = shares.T @ X / shares.sum(axis=0)[:, None]
+        cost = (shares * cdist(X, centers, "sqeuclidean")).sum()
         print(f"  iteration: cost {cost:.7g}", flush=True)
         if cost > (1 - 1e-4) * best_cost:
-            break
-        best_cost, best_labels = cost, labels
-    return best_labels
+            return cost
+        best_cost = cost
+    return best_cost
 
 
 def load_territories(arguments):
@@ -136,9 +125,8 @@ def run_territories(arguments):
 
 def run_baseline(arguments):
     (X, weights, limits), start_time = load_territories(arguments), time.perf_counter()
-    labels = run_lloyd_with_highs(X, weights["sample_weight"], 20, **limits)
+    cost = run_lloyd_with_highs(X, weights["sample_weight"], 20, **limits)
     seconds = time.perf_counter() - start_time
-    cost = certify_kmeans(X, labels, effort=0, **weights, **limits).objective
     print(f"{'housing_map, Lloyd with HiGHS':44} cost {cost:<13.7g} {seconds:19.2f} s")
 
 

@@ -173,6 +173,13 @@ def test_teams_with_one_member_of_each_group():
     assert model.inertia_ <= 1.01 * expected
 
 
+def test_a_slow_descent_leaves_work_for_the_bound():
+    X, groups = np.random.default_rng(0).gamma(2.0, size=(6000, 4)), np.arange(6000) // 4
+    X[:4000] += 5.0
+    model = CertifiedKMeans(10, size_max=0.11, effort=0.25, random_state=0)
+    assert model.fit(X, cannot_link=groups).certificate_.gap < 0.9
+
+
 def test_a_tuple_applies_every_constraint():
     X, first, second = np.arange(6.0)[:, None], [0, 0, 1, 1, 2, 2], pd.Series([0, 1, 1, 2, 2, 0])
     labels = CertifiedKMeans(3).fit_predict(X, cannot_link=(first, second, link_rows([0, 2], 6)))

@@ -37,6 +37,9 @@ _MAX_POINTS_WITH_OUTLIERS = 2000
 # maximum. That beats KMeans on real data, where larger inputs need the smaller multiple.
 _MIN_SEARCH_WORK, _MAX_EXTRA_SEARCH_WORK = 0.2, 1.0
 
+# Under constraints, one descent can outlast the budget. The first gets at most this fraction of it.
+_DESCENT_FRACTION = 0.25
+
 # The portfolio's share for the primal search after that. Rounding improves the incumbent too.
 _SEARCH_SHARE = 0.1
 
@@ -48,9 +51,12 @@ type _State = SolverState[KMeansProblem]
 type _Stages = tuple[Stage, ...]
 
 
-def _run_swap_search(state: _State, work_limit: float = _MIN_SEARCH_WORK) -> ProgressIterator:
+def _run_swap_search(
+    state: _State, work_limit: float = _MIN_SEARCH_WORK, descent_work: float = np.inf
+) -> ProgressIterator:
     if state.problem.n_clusters <= get_handler_type(state.problem).max_descent_clusters:
-        yield from try_centers(state, state.problem.compute_centroids(state.incumbent)[0])
+        centers = state.problem.compute_centroids(state.incumbent)[0]
+        yield from try_centers(state, centers, descent_work)
     max_failures = 15 + state.problem.n_clusters
     yield from run_with_work_limit(run_swap_search(state, max_failures), work_limit)
 
@@ -79,7 +85,8 @@ def _aggregate_points(state: _State, options: SolverOptions, later: _Stages) -> 
 def _run_first_search(state: _State, options: SolverOptions, _: _Stages) -> WorkGenerator[None]:
     work = options.budget.search_work
     work += min(work, _MAX_EXTRA_SEARCH_WORK)
-    yield from _run_swap_search(state, max(work, _MIN_SEARCH_WORK))
+    descent_work = _DESCENT_FRACTION * options.budget.estimate_remaining_work()
+    yield from _run_swap_search(state, max(work, _MIN_SEARCH_WORK), descent_work)
 
 
 def _run_closed_form(state: _State, options: SolverOptions, _: _Stages) -> WorkGenerator[None]:

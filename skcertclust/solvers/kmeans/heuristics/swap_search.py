@@ -17,7 +17,7 @@ from ...._utils.threads import map_in_threads
 from ...._utils.typing import Array
 from ....problems.kmeans.problem import KMeansProblem
 from ...cost_model import PARALLEL_SPEEDUP, estimate_work
-from ...progress import Progress, ProgressIterator, WorkGenerator
+from ...progress import Progress, ProgressIterator, WorkGenerator, count_work
 from ...state import SolverState
 from ..constraint_registry import create_handler, get_handler_type
 from .hartigan import estimate_assignment_work, find_two_nearest, run_hartigan, update_centers
@@ -50,14 +50,19 @@ _TIME_SLICE = 0.005
 _MIN_PARALLEL_WORK = 2e-4
 
 
-def try_centers(state: SolverState[KMeansProblem], centers: Array) -> WorkGenerator[bool]:
+def try_centers(
+    state: SolverState[KMeansProblem], centers: Array, work_limit: float = np.inf
+) -> WorkGenerator[bool]:
     """Descend from ``centers`` (k, n_features), and return whether the incumbent improved."""
     handler = create_handler(state.problem)
-    labels, centers, cost = yield from handler.run_local_search(centers, _COARSE_TOLERANCE)
+    steps = handler.run_local_search(centers, _COARSE_TOLERANCE, work_limit)
+    (labels, centers, cost), work = yield from count_work(steps)
     if cost > state.primal_bound * (1.0 + _PROMISING_GAP):
         return False
-    if state.problem.n_points * _COARSE_TOLERANCE > 0.01:  # else the descent has converged
-        labels, centers, cost = yield from handler.run_local_search(centers)
+    has_converged = state.problem.n_points * _COARSE_TOLERANCE <= 0.01
+    if not has_converged and work < work_limit:
+        steps = handler.run_local_search(centers, work_limit=work_limit - work)
+        labels, centers, cost = yield from steps
     return state.update_incumbent(labels, cost)
 
 
