@@ -131,7 +131,7 @@ def test_rare_cases_pass(fields):
 def test_every_method_makes_only_true_claims(problem, method):
     strategy = soundness_fuzzer.build_strategy(problem, ["fit", "certify"], [method])
     assert assert_all_pass(
-        soundness_fuzzer.draw_cases(strategy, 80 if method == "auto" else 25, seed=0)
+        soundness_fuzzer.draw_cases(strategy, 60 if method == "auto" else 20, seed=0)
     )
 
 

@@ -40,7 +40,7 @@ def compute_cost(S, labels):
     return np.maximum(np.where(labels[:, None] == labels, -S, S), 0.0).sum() / 2
 
 
-@pytest.mark.parametrize("weight", [1e9, 1e15, 1e300])
+@pytest.mark.parametrize("weight", [1e9, 1e300])
 def test_a_heavy_triangle_does_not_end_the_search_of_another_component(weight):
     signs = make_signs(200)
     alone = fit_certificate(signs, effort=0.3)

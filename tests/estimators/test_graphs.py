@@ -214,6 +214,7 @@ def test_vertex_names_match_nodes_as_text():
         compute_modularity(nx.relabel_nodes(graph, dict(enumerate("abcdef"))), partition)
 
 
+@pytest.mark.filterwarnings("error")
 def test_predict_matches_columns_to_nodes():
     model = fit_graph(nx.relabel_nodes(nx.Graph(TRIANGLES), dict(enumerate("abcdef"))))
     new = pd.DataFrame([[1, 1, 1, 0, 0, 0]], columns=list("abcdef"))

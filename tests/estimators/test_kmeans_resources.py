@@ -2,6 +2,7 @@
 
 import tracemalloc
 from dataclasses import replace
+from functools import partial
 from types import SimpleNamespace
 
 import numpy as np
@@ -11,6 +12,7 @@ from scipy import sparse
 
 from skcertclust import CertificateError, CertifiedKMeans, certify_kmeans, kmeans_path
 from skcertclust._utils import jit
+from skcertclust._utils.chunks import iter_row_chunks
 from skcertclust.estimators.kmeans.centers import match_centers
 from skcertclust.solvers import budget as budget_module
 from skcertclust.solvers.kmeans import path as path_module
@@ -67,10 +69,13 @@ def test_many_initial_centers_need_no_square_array():
     assert (model.labels_[:k] == np.arange(k)).mean() > 0.8
 
 
-def test_matching_in_chunks_gives_a_permutation_for_equal_reference_centers():
-    centers = np.random.default_rng(0).random((2100, 2))
-    assert sorted(match_centers(np.zeros_like(centers), centers)) == list(range(2100))
-    assert_array_equal(match_centers(centers[::-1], centers), np.arange(2100)[::-1])
+def test_matching_in_chunks_gives_a_permutation_for_equal_reference_centers(monkeypatch):
+    module = "skcertclust.estimators.kmeans.centers"
+    monkeypatch.setattr(f"{module}._MAX_EXACT_MATCHING", 100)
+    monkeypatch.setattr(f"{module}.iter_row_chunks", partial(iter_row_chunks, max_entries=10**4))
+    centers = np.random.default_rng(0).random((210, 2))
+    assert sorted(match_centers(np.zeros_like(centers), centers)) == list(range(210))
+    assert_array_equal(match_centers(centers[::-1], centers), np.arange(210)[::-1])
 
 
 def test_a_float32_memmap_takes_at_most_six_times_its_size(tmp_path):

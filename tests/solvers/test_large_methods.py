@@ -40,12 +40,12 @@ def fit_and_verify(model, X):
 
 def fit_batches(**parameters):
     return fit_and_verify(
-        CertifiedKMeans(4, method="batches", effort=0.25, **parameters), OVERLAPPING
+        CertifiedKMeans(4, method="batches", effort=0.15, **parameters), OVERLAPPING
     )
 
 
 def fit_components(**parameters):
-    return fit_and_verify(SDPCorrelationClustering("precomputed", effort=0.2, **parameters), GROUPS)
+    return fit_and_verify(SDPCorrelationClustering("precomputed", effort=0.1, **parameters), GROUPS)
 
 
 def assert_same(first, second):

@@ -26,6 +26,7 @@ from ...problems.correlation.similarity_validation import (
     check_finite_entries,
     check_unmasked,
     drop_repeated_names,
+    is_dataframe,
 )
 from ...problems.lazy_arrays import load_into_memory
 from ...problems.sample_errors import name_samples
@@ -466,6 +467,9 @@ class SDPCorrelationClustering(ClusterMixin, BaseCertifiedEstimator):
         X = load_into_memory(X, "X")
         if isinstance(self._similarity, PrecomputedAffinity):
             X = drop_repeated_names(self._similarity.align_columns(X))
+            is_matched = is_dataframe(X) and self._similarity.ids is not None
+            if is_matched and not hasattr(self, "feature_names_in_"):  # as for a graph's nodes
+                X = X.set_axis(range(X.shape[1]), axis="columns")
             check_unmasked(X, "X")
             X = sum_integer_duplicates(X)
             # Ahead of scikit-learn's own check, whose advice is about features.

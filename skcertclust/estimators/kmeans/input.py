@@ -41,7 +41,7 @@ def warn_if_too_few_points(n_points: int, n_clusters: int, stacklevel: int) -> N
     if n_points < n_clusters:
         warnings.warn(
             f"Number of distinct clusters ({n_points}) found smaller than "
-            f"n_clusters ({n_clusters}). Possibly due to duplicate points in X, or to must_link.",
+            f"n_clusters ({n_clusters}). Possibly due to duplicate or merged points in X.",
             ConvergenceWarning,
             stacklevel=stacklevel + 1,
         )
