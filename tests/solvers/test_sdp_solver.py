@@ -11,8 +11,9 @@ from threadpoolctl import threadpool_limits
 from skcertclust import CertifiedKMeans
 from skcertclust._utils import lapack
 from skcertclust.solvers.sdp import lapack_routines
-from skcertclust.solvers.sdp.block_krylov import BlockKrylovEigensolver
+from skcertclust.solvers.sdp.block_krylov import BlockKrylovEigensolver, RefreshingEigensolver
 from skcertclust.solvers.sdp.panels import RowPanels, compute_gram_panel
+from skcertclust.solvers.sdp.rayleigh_ritz import RayleighRitzEigensolver
 from skcertclust.solvers.sdp.triangle_cuts import TriangleCutPool
 
 
@@ -77,6 +78,19 @@ def test_block_krylov_finds_an_eigenvector_orthogonal_to_its_basis():
         values, vectors = solver.compute_eigenpairs(matrix)
         solver.set_basis(vectors[:6])
     assert values[0] == pytest.approx(2.0, abs=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("solver_type", "expected"), [(RayleighRitzEigensolver, 6), (RefreshingEigensolver, 2)]
+)
+def test_a_narrow_basis_is_refreshed_periodically(solver_type, expected, rng):
+    matrix, vectors = np.diag(np.linspace(1.0, 0.0, 60)), rng.normal(size=(6, 60))
+    solver, n_refreshes = solver_type(vectors, vectors[:0], RowPanels(60, False)), 0
+    for _ in range(48):
+        values, vectors = solver.compute_eigenpairs(matrix)
+        solver.set_basis(vectors[:6])
+        n_refreshes += len(values) == len(matrix)
+    assert n_refreshes == expected
 
 
 def make_cut_pool(Z, scale, rng):

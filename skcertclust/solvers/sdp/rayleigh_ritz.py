@@ -17,11 +17,9 @@ _STEPS_PER_REFRESH = 8
 class RayleighRitzEigensolver(BlockKrylovEigensolver):
     """Each step is Rayleigh-Ritz on the whole basis and its image."""
 
-    _n_steps = 0
-
     def compute_eigenpairs(self, matrix: Array, is_thorough: bool = False) -> tuple[Array, Array]:
-        width, self._n_steps = len(self.basis), self._n_steps + (not is_thorough)
-        is_due = is_thorough or self._n_steps % _STEPS_PER_REFRESH == 0
+        width = len(self.basis)
+        is_due = is_thorough or (self._n_steps + 1) % _STEPS_PER_REFRESH == 0
         is_refresh = is_due and self._order <= MAX_REFRESHED_ORDER
         if is_refresh or 2 * width + 1 >= _FULL_FRACTION * self._order:
             return self._compute_all_eigenpairs(matrix)
