@@ -10,11 +10,15 @@ from threadpoolctl import threadpool_limits
 
 from skcertclust import CertifiedKMeans
 from skcertclust._utils import lapack
+from skcertclust.problems.kmeans.problem import KMeansProblem
+from skcertclust.solvers.kmeans.sdp_relaxation import KMeansSDPRelaxation
 from skcertclust.solvers.sdp import lapack_routines
 from skcertclust.solvers.sdp.block_krylov import BlockKrylovEigensolver, RefreshingEigensolver
+from skcertclust.solvers.sdp.cutting_plane import SDPNodeSolver
 from skcertclust.solvers.sdp.panels import RowPanels, compute_gram_panel
 from skcertclust.solvers.sdp.rayleigh_ritz import RayleighRitzEigensolver
 from skcertclust.solvers.sdp.triangle_cuts import TriangleCutPool
+from skcertclust.solvers.state import SolverState
 
 
 @pytest.fixture
@@ -138,3 +142,13 @@ def test_a_large_relaxation_does_not_depend_on_the_thread_count(rng):
             histories.append(model.fit(X).certificate_.history.tolist())
     assert model.certificate_.method == "sdp"
     assert histories[0] == histories[1]
+
+
+def test_a_child_starts_with_a_small_step_and_the_gap_of_its_parent(rng):
+    problem, labels = KMeansProblem(rng.normal(size=(30, 4)), np.ones(30), 3), np.arange(30) % 3
+    parent = SDPNodeSolver(SolverState(problem, labels, 1e-4, rng), KMeansSDPRelaxation)
+    parent.solver.set_step_size(5.0 * parent.solver.relaxation.step_size)
+    state = SolverState(problem.separate_points(0, 1)[0], labels, 1e-4, rng)
+    child = parent.create_child(state, np.arange(30), 0, 1)
+    assert child.solver.step_size == pytest.approx(0.3 * child.solver.relaxation.step_size)
+    assert child._parent_gap == pytest.approx(parent.state.primal_bound, rel=1e-3)

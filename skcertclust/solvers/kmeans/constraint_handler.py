@@ -20,7 +20,7 @@ class ConstraintHandler:
 
     master_type = RestrictedMaster
     lagrangian_proof_type = KMeansLagrangianProof
-    sdp_tuning = SDPTuning(RefreshingEigensolver)
+    sdp_tuning = SDPTuning(RefreshingEigensolver, max_gap_growth=1.5, max_child_step=0.3)
 
     # How often a trial moves centers to random points. The other trials add and remove centers by
     # their costs without constraints, which say little under some.

@@ -71,12 +71,13 @@ class SDPNodeSolver:
         solver: DouglasRachfordSolver | None = None,
         budget: Budget | None = None,
         start: Proof | None = None,
+        parent_gap: float = 0.0,
     ):
         """With a ``budget``, the last round ends early enough for a check of its proof.
 
         The solver starts from the multipliers of ``start``, if it can.
         """
-        self._start = start
+        self._start, self._parent_gap = start, parent_gap
         self.state, self._build_relaxation = state, build_relaxation
         self._solver, self._is_root = solver, solver is None
         self._budget, self._is_last_round = budget or Budget(math.inf), False
@@ -116,8 +117,8 @@ class SDPNodeSolver:
         yield Progress(estimate_setup_work(solver.n_points))
         check_work = estimate_check_work(solver.n_points)
         tuning = solver.relaxation.tuning
-        stall = tuning.root_stall if self._is_root else tuning.node_stall
-        detector = StallDetector(*stall, window=1 / 3)
+        detector = StallDetector(*tuning.root_stall, window=1 / 3)
+        node_detector = StallDetector(*tuning.node_stall, window=1 / 3)
         work_done = work_at_check = work_at_rounding = checked_bound = estimate_bias = 0.0
         has_stalled = False
         while not has_stalled:
@@ -126,8 +127,11 @@ class SDPNodeSolver:
             raw_estimate, work = yield from count_work(self._run_round(with_cuts, relative_gap))
             work_done, estimate = work_done + work, raw_estimate - estimate_bias
             detector.add_estimate(estimate)
-            cutoff = state.compute_integral_cutoff()
-            has_stalled = detector.has_stalled(cutoff - detector.best_estimate)
+            node_detector.add_estimate(estimate)
+            open_gap = state.compute_integral_cutoff() - detector.best_estimate
+            # A child that has yet to regain its parent's bound would branch on a transient.
+            is_warm = not self._is_root and open_gap / tuning.max_gap_growth < self._parent_gap
+            has_stalled = (node_detector if is_warm else detector).has_stalled(open_gap)
             would_close = state.problem.round_up(estimate) >= state.target_bound
             if not (would_close or self._is_last_round) and (
                 has_stalled or (self._is_root and work_done > 2.0 * work_at_rounding)
@@ -154,7 +158,11 @@ class SDPNodeSolver:
 
     def create_child(self, state: SolverState, index_map: Array, i: int, j: int) -> Self:
         solver = self.solver.create_child(self._build_relaxation(state), index_map, i, j)
-        return type(self)(state, self._build_relaxation, solver)
+        max_step = solver.relaxation.tuning.max_child_step * solver.relaxation.step_size
+        if solver.step_size > max_step:
+            solver.set_step_size(max_step)
+        gap = self.state.compute_integral_cutoff() - self.state.dual_bound
+        return type(self)(state, self._build_relaxation, solver, parent_gap=gap)
 
     def estimate_memory(self) -> float:
         return 30.0 * self.solver.n_points**2 + 80.0 * len(self.solver.cuts)

@@ -1,5 +1,6 @@
 """What the SDP solvers need to know about a problem."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Any, NamedTuple, Self
@@ -20,6 +21,13 @@ class SDPTuning(NamedTuple):
     # (min_rounds, min_gain) over the last third of the rounds. A child node branches sooner.
     root_stall: tuple[int, float] = 10, 0.12
     node_stall: tuple[int, float] = 3, 0.25
+
+    # `node_stall` applies once a child's gap is under this multiple of its parent's.
+    max_gap_growth: float = math.inf
+
+    # A child's first step size, at most, in units of the relaxation's. Branching moves the dual in
+    # proportion to the step, so a large one loses the parent's bound.
+    max_child_step: float = math.inf
 
 
 class CutPool(ABC):
