@@ -47,10 +47,6 @@ each_estimator = pytest.mark.parametrize(
 INTERRUPTED_SCRIPT = """
 import threading
 
-from unittest import mock
-import dask.array as da
-from skcertclust.solvers import progress_bar
-from skcertclust.solvers.sdp.douglas_rachford import DouglasRachfordSolver
 import numpy as np
 
 from skcertclust import CertifiedKMeans

@@ -110,7 +110,9 @@ def patch_size_limits(form):
 
 
 @dataclass(repr=False)
-class KMeansInput:
+class RowInput:
+    """The parameters from which the fuzzer generates rows to cluster."""
+
     shape: str
     size: int
     n_clusters: int
@@ -120,6 +122,9 @@ class KMeansInput:
     form: str
     seed: int
 
+
+@dataclass(repr=False)
+class KMeansInput(RowInput):
     def __post_init__(self):
         rng = np.random.default_rng(self.seed)
         self.k = min(self.n_clusters, self.size)

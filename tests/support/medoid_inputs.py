@@ -7,7 +7,7 @@ from itertools import combinations
 
 import numpy as np
 from exact_oracle import Optimum, to_rational
-from input_generators import SHAPES, draw_row_weights, draw_rows
+from input_generators import SHAPES, RowInput, draw_row_weights, draw_rows
 from scipy import sparse
 
 from skcertclust import CertifiedKMedoids, certify_kmedoids
@@ -83,16 +83,7 @@ def _draw_matrix(shape, size, rng):
 
 
 @dataclass(repr=False)
-class KMedoidsInput:
-    shape: str
-    size: int
-    n_clusters: int
-    scale: int
-    offset: float
-    weighting: str
-    form: str
-    seed: int
-
+class KMedoidsInput(RowInput):
     centers = None
 
     def __post_init__(self):

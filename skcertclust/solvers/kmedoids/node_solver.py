@@ -74,7 +74,7 @@ class MedoidNodeSolver:
     def _check_duals(self) -> Progress:
         return self.state.update_dual_bound(MedoidLagrangianProof(self._duals))
 
-    def _iterate(self, volume: VolumeSolver, check_work: float) -> WorkGenerator[None]:
+    def _run_rounds(self, volume: VolumeSolver, check_work: float) -> WorkGenerator[None]:
         """Run rounds until they stall. At the root, leave the budget enough for a check."""
         state, is_complete = self.state, len(volume.estimate) == len(self._candidates)
         stall = StallDetector(*_ROOT_STALL if self._is_root and is_complete else _QUICK_STALL)
@@ -122,7 +122,7 @@ class MedoidNodeSolver:
         columns = yield from build_columns(problem, self._candidates, n_first, self._caps)
         volume = VolumeSolver(columns, n_opened, k, self._duals, self._scales, state.rng)
         self.volume = volume if self._is_root else None
-        yield from self._iterate(volume, check_work)
+        yield from self._run_rounds(volume, check_work)
         self._duals = volume.duals
         if self._is_root and check_work > 1.5 * max(self._budget.estimate_remaining_work(), 0.1):
             self._budget.has_skipped_steps = True
